@@ -1,3 +1,5 @@
+#include <pybind11/functional.h>
+
 #include "bindings/bind.hpp"
 #include "kernels/robust/mm_fit.hpp"
 

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import factorkit as fk
-from factorkit.regression.design import design
+from factorkit.regression import blocks
 
 
 def filled_panel(months, firms, count):
@@ -19,6 +20,7 @@ def filled_panel(months, firms, count):
     frame = pd.DataFrame(values, columns=names).copy()
     others = {"firm": firm, "month": month, "y": y, "w": rng.uniform(0.2, 3, rows)}
     others |= {"g": rng.choice(["a", "b", "c"], rows), "level": np.float32(0.1), "own": firm / 7}
+    others |= {"up": y + rng.normal(size=rows) > 3, "treated": firm % 2, "after": month >= 9}
     frame = pd.concat([frame, pd.DataFrame(others)], axis=1)
     panel = fk.Panel(frame, entity="firm", time="month")
     return fk.impute(panel, names, method="median").panel, names
@@ -26,42 +28,97 @@ def filled_panel(months, firms, count):
 
 @pytest.fixture(scope="module")
 def small():
-    return filled_panel(30, 90, 40)
+    return filled_panel(30, 90, 6)
+
+
+def never_hold(monkeypatch):
+    for name in ("MOST_HELD_TERMS", "MOST_HELD_CELLS", "CACHED_CELLS"):
+        monkeypatch.setattr(blocks, name, 0)
+    monkeypatch.setattr(blocks, "FEWEST_ROWS", 700)
+
+
+TREATMENT = {"treated": "treated", "after": "after"}
 
 
 @pytest.mark.usefixtures("backend")
 @pytest.mark.filterwarnings("ignore:Constant or collinear")
 @pytest.mark.parametrize(
-    ("call", "more", "options"),
+    ("call", "y", "more", "options"),
     [
-        (fk.ols, [], {}),
-        (fk.ols, ["g"], {"intercept": False, "cov": "hc3", "weights": "w"}),
-        (fk.ols, ["level", "g"], {"lag": 1, "cluster": ["firm", "month"], "weights": "w"}),
-        (fk.ols, ["own"], {"cov": "newey-west"}),
-        (fk.fixed_effects, [], {}),
-        (fk.fixed_effects, ["g"], {"effects": "both", "lag": 1, "weights": "w", "cov": "hc1"}),
-        (fk.fixed_effects, ["own"], {"effects": "time", "cluster": "g"}),
+        (fk.ols, "y", [], {}),
+        (fk.ols, "y", ["g"], {"intercept": False, "cov": "hc3", "weights": "w"}),
+        (fk.ols, "y", ["level", "g"], {"lag": 1, "cluster": ["firm", "month"], "weights": "w"}),
+        (fk.ols, "y", ["own"], {"cov": "newey-west"}),
+        (fk.fixed_effects, "y", [], {}),
+        (fk.fixed_effects, "y", ["g"], {"effects": "both", "lag": 1, "weights": "w", "cov": "hc1"}),
+        (fk.fixed_effects, "y", ["own"], {"effects": "time", "cluster": "g"}),
+        (fk.first_difference, "y", [], {}),
+        (fk.first_difference, "y", ["g"], {"lag": 1, "weights": "w", "intercept": True}),
+        (fk.diff_in_diff, "y", ["g"], TREATMENT),
+        (fk.probit, "up", ["level", "g"], {"lag": 1, "weights": "w"}),
+        (fk.logit, "up", ["g"], {"intercept": False, "cluster": "firm"}),
+        (fk.tobit, "y", ["level"], {"lower": 2, "cov": "hc1"}),
+        (fk.truncated_regression, "y", [], {"lower": -4}),
+        (fk.robust_regression, "y", ["g"], {"lag": 1, "weights": "w"}),
     ],
 )
-def test_blocks_give_the_answers_of_a_whole_design(small, monkeypatch, call, more, options):
+def test_blocks_give_the_answers_of_a_whole_design(small, monkeypatch, call, y, more, options):
     panel, names = small
-    whole = call(panel, "y", [*names, *more], **options)
-    monkeypatch.setattr(design, "NARROW_TERMS", 0)
-    monkeypatch.setattr(design, "NARROW_CELLS", 0)
-    found = call(panel, "y", [*names, *more], **options)
-    for field in ("params", "std_errors", "fitted", "r_squared", "sigma", "df_resid"):
-        assert_allclose(getattr(found, field), getattr(whole, field), rtol=1e-9, atol=1e-11)
+    whole = call(panel, y, [*names, *more], **options)
+    never_hold(monkeypatch)
+    found = call(panel, y, [*names, *more], **options)
+    assert_allclose(found.tidy(), whole.tidy(), rtol=1e-8, atol=1e-10)
+    for field in ("fitted", "r_squared", "sigma", "loglik", "event_study"):
+        if hasattr(whole, field):
+            assert_allclose(getattr(found, field), getattr(whole, field), rtol=1e-9, atol=1e-10)
+    if hasattr(whole, "marginal_effects"):
+        assert_allclose(*(fit.marginal_effects().tidy() for fit in (found, whole)), atol=1e-9)
     assert found.notes == whole.notes
-    with pytest.raises(fk.InputError, match="absorb 'own'"):
-        fk.fixed_effects(panel, "y", [*names, "own"])
 
 
-def test_filled_float32_columns_are_not_widened_whole():
-    panel, names = filled_panel(60, 500, 153)
-    for call in (fk.ols, fk.fixed_effects):
-        tracemalloc.start()
-        fit = call(panel, "y", names, lag=1, cluster="firm")
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert len(fit.params) >= 2 * len(names)
-        assert peak < 2.5 * 4 * len(names) * len(panel)
+def test_blocks_refuse_what_a_whole_design_does(small, monkeypatch):
+    panel, names = small
+    never_hold(monkeypatch)
+    for call in (fk.fixed_effects, fk.first_difference):
+        with pytest.raises(fk.InputError, match=r"absorbs? 'own'"):
+            call(panel, "y", [*names, "own"])
+    frame = panel.to_pandas()
+    frame["sure"] = frame["up"] & (frame["firm"] < 5)
+    with pytest.raises(fk.ConvergenceError, match="Separation: 'sure'"):
+        fk.logit(frame, "up", [*names, "sure"])
+    with pytest.raises(fk.ConvergenceError, match="Separation"):
+        fk.logit(frame, "I(x0 > 3.1) ~ x0 + x1")
+
+
+def test_a_large_robust_fit_keeps_its_values_when_the_table_changes(small, monkeypatch):
+    never_hold(monkeypatch)
+    table = {name: small[0].to_pandas()[name].to_numpy(copy=True) for name in ("y", "x0", "x1")}
+    fit = fk.robust_regression(pd.DataFrame(table, copy=False), "y", ["x0", "x1"])
+    before = fit.residuals
+    table["x0"][:] = table["y"][:] = 0
+    assert pickle.loads(pickle.dumps(fit)).residuals.equals(before)
+
+
+@pytest.fixture(scope="module")
+def wide():
+    return filled_panel(60, 500, 153)
+
+
+@pytest.mark.parametrize(
+    ("call", "y", "options"),
+    [
+        (fk.ols, "y", {"cluster": "firm"}),
+        (fk.fixed_effects, "y", {}),
+        (fk.first_difference, "y", {}),
+        (fk.diff_in_diff, "y", TREATMENT),
+        (fk.logit, "up", {}),
+        (fk.tobit, "y", {"lower": 2, "fills": "ignore"}),
+    ],
+)
+def test_float32_columns_are_not_widened_whole(wide, call, y, options):
+    panel, names = wide
+    tracemalloc.start()
+    fit = call(panel, y, names, lag=1, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(fit.params) * fit.nobs

@@ -17,7 +17,8 @@ using simd::Vector;
 using Coefficients = std::vector<double>;
 using Rows = std::vector<Index>;
 
-inline constexpr int kUnroll = 4;  // vectors in flight, to hide the latency of a sum
+inline constexpr Index kWorkColumns = 3;  // that a `Problem` keeps after its regressors
+inline constexpr int kUnroll = 4;         // vectors in flight, to hide the latency of a sum
 template <class T>
 inline constexpr Index kStep = kUnroll * kLanes<T>;
 template <class T>

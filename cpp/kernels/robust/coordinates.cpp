@@ -56,14 +56,15 @@ Rows rare_rows(const double* values, Index rows, Index padded) {
 
 Coordinates Coordinates::of(const CrossSection& data) {
   Coordinates grouped(data, find_partition(data));
-  if (grouped.is_doubtful_) return {data, {}};
-  return grouped;
+  if (!grouped.is_doubtful_) return grouped;
+  grouped.basis = {0, 0};
+  return {data, {}};
 }
 
 Coordinates::Coordinates(const CrossSection& data, Partition partition)
-    : terms(data.x.rows() + data.intercept),
+    : terms(data.x.count + data.intercept),
       rows(partition.dummies.empty() ? data.rows : partition.rows),
-      basis(rows.size(), terms - partition.dummies.size()),
+      basis(rows.size(), terms - partition.dummies.size() + kWorkColumns),
       vectors(rows.size(), 3),
       to_terms(terms * terms),
       units(terms, 1.0),
@@ -126,7 +127,7 @@ void Coordinates::standardize_all(const CrossSection& data) {
       std::copy_n(roots, count, basis[k]);
       continue;
     }
-    gather(data.x.row(j - data.intercept), basis[k]);
+    gather(data.x[j - data.intercept], basis[k]);
     const Location column = standardize(basis[k], count, padded, data.intercept, scratch, order);
     units[j] = column.unit, shifts_[j] = column.centre / column.unit;
     finish(basis[k]);

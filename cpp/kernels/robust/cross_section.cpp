@@ -48,8 +48,8 @@ std::optional<Found> as_dummy(const double* values, const Rows& rows, Index term
 
 std::vector<Found> find_dummies(const CrossSection& data) {
   std::vector<Found> all;
-  for (Index j = 0; j < data.x.rows(); ++j) {
-    const double* values = data.x.row(j);
+  for (Index j = 0; j < data.x.count; ++j) {
+    const double* values = data.x[j];
     const Index term = j + data.intercept;
     auto found = as_dummy(values, data.rows, term, data.intercept ? values[data.rows[0]] : 0);
     if (!found) continue;
@@ -90,11 +90,11 @@ std::vector<Found> keep_disjoint(std::vector<Found> all, Index words) {
 }  // namespace
 
 Partition find_partition(const CrossSection& data) {
-  if (data.x.rows() < kFewestDummies) return {};
+  if (data.x.count < kFewestDummies) return {};
   const Index rows = data.rows.size(), words = (rows + 63) / 64;
   const std::vector<Found> chosen = keep_disjoint(find_dummies(data), words);
   const Index count = chosen.size();
-  if (count < kFewestDummies || data.x.rows() - count > kMostOthersPerDummy * count) return {};
+  if (count < kFewestDummies || data.x.count - count > kMostOthersPerDummy * count) return {};
   if (rows < kFewestRowsPerDummy * count) return {};
 
   Partition partition{{}, {}, {0}};

@@ -1,12 +1,27 @@
 // The rows of one period, and the dummies among its regressors that sort them into groups.
 #pragma once
 
+#include <functional>
+
 #include "kernels/robust/columns.hpp"
 
 namespace factorkit::robust {
 
+// All at hand, or loaded one at a time, so that a large design is not held twice.
+struct Regressors {
+  Array2<const double> values;
+  const std::function<void(Index)>& load;
+  Index count;
+
+  // Valid until the next is asked for.
+  const double* operator[](Index j) const {
+    if (load) load(j);
+    return values.row(load ? 0 : j);
+  }
+};
+
 struct CrossSection {
-  Array2<const double> x;
+  Regressors x;
   const double *y, *prior;  // the prior may be null
   Rows rows;                // the complete ones
   bool intercept;

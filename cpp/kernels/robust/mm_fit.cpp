@@ -91,10 +91,8 @@ Status fit_cross_section(const CrossSection& data, const Loss& loss, Refinement 
   out.figures[kRank] = static_cast<double>(rank);
   if (rank == 0 || rows < 2 * rank) return kTooFewRows;
 
-  Problem<double> problem(rows, rank, std::move(coordinates.groups));
+  Problem<double> problem(std::move(coordinates.basis), rank, std::move(coordinates.groups));
   const Index padded = problem.x.padded;
-  for (Index j = 0; j < problem.columns; ++j) std::copy_n(coordinates.basis[j], rows, problem.x[j]);
-  coordinates.basis = {0, 0};
   std::copy_n(coordinates.vectors[0], rows, problem.response());
   problem.tolerance = 1e-12 * (1 + std::abs(coordinates.centre / coordinates.unit));
   double *r = problem.residuals(), *w = problem.weights();
@@ -157,7 +155,7 @@ void find_complete_rows(CrossSection& data, Index start, Index stop) {
   };
   inspect(data.y);
   if (data.prior) inspect(data.prior);
-  for (Index j = 0; j < data.x.rows(); ++j) inspect(data.x.row(j));
+  for (Index j = 0; j < data.x.count; ++j) inspect(data.x[j]);
   data.rows.resize(stop - start);
   Index *rows = data.rows.data(), count = 0;
   const double* prior = data.prior;
@@ -171,19 +169,19 @@ void find_complete_rows(CrossSection& data, Index start, Index stop) {
 }  // namespace
 }  // namespace robust
 
-void mm_fit(Array2<const double> x, Array1<const double> y, Array1<const double> prior,
-            Array1<const std::int64_t> offsets, bool intercept, Array1<const double> loss,
-            Index refinement, Array1<const std::uint8_t> stop, Array2<double> params,
-            Array2<std::int8_t> roles, Array3<double> roots, Array1<double> weights,
-            Array2<double> figures, Array1<std::int8_t> status) {
+void mm_fit(Array2<const double> x, const std::function<void(Index)>& load, Array1<const double> y,
+            Array1<const double> prior, Array1<const std::int64_t> offsets, bool intercept,
+            Array1<const double> loss, Index refinement, Array1<const std::uint8_t> stop,
+            Array2<double> params, Array2<std::int8_t> roles, Array3<double> roots,
+            Array1<double> weights, Array2<double> figures, Array1<std::int8_t> status) {
   using namespace robust;
-  const Index periods = status.size(), rows = y.size(), terms = x.rows() + intercept;
+  const Index periods = status.size(), rows = y.size(), terms = params.cols();
   require(x.cols() == rows && weights.size() == rows && (prior.size() == 0 || prior.size() == rows),
           "x, y, prior and weights must have the same rows");
   require(offsets.size() == periods + 1 && offsets[0] >= 0 && offsets[periods] <= rows &&
               std::is_sorted(offsets.data, offsets.data + periods + 1),
           "offsets must rise within the rows");
-  require(terms > 0 && params.rows() == periods && params.cols() == terms &&
+  require(terms > 0 && params.rows() == periods && x.rows() == (load ? 1 : terms - intercept) &&
               roles.shape == params.shape && figures.rows() == periods &&
               figures.cols() == kFigures && roots.size() == periods * terms * terms,
           "the outputs must match the periods and the terms");
@@ -197,7 +195,8 @@ void mm_fit(Array2<const double> x, Array1<const double> y, Array1<const double>
   std::fill_n(weights.data, rows, kMissing);
   std::fill_n(figures.data, figures.size(), kMissing);
   const StopFlag stopped = stop.data;
-  CrossSection data{x, y.data, prior.size() ? prior.data : nullptr, {}, intercept};
+  CrossSection data{
+      {x, load, terms - intercept}, y.data, prior.size() ? prior.data : nullptr, {}, intercept};
   for (Index t = 0; t < periods && !*stopped; ++t) {
     find_complete_rows(data, offsets[t], offsets[t + 1]);
     const Outputs out{params.row(t), roles.row(t), roots.row(t), weights.data, figures.row(t)};

@@ -14,14 +14,20 @@ template <class T>
 class Problem {
  public:
   Problem(Index rows, Index terms, Groups<T> given = {})
-      : rows(rows),
+      : Problem(Columns<T>(rows, terms - given.count + kWorkColumns), terms, std::move(given)) {}
+
+  // Takes over `regressors`, which must have room for the further columns.
+  Problem(Columns<T>&& regressors, Index terms, Groups<T>&& given)
+      : rows(regressors.rows),
         terms(terms),
         columns(terms - given.count),
         target(0.5 * (1 - static_cast<double>(terms) / rows)),
         groups(std::move(given)),
-        x(rows, columns + 3),
+        x(std::move(regressors)),
         equations(blank_equations()),
-        rounded_(terms) {}
+        rounded_(terms) {
+    std::fill_n(residuals(), kWorkColumns * x.stride, T{});
+  }
 
   T* residuals() { return x[columns]; }
   T* response() { return x[columns + 1]; }

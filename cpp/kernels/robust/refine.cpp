@@ -10,6 +10,7 @@ using V = Vector<double>;
 
 constexpr int kStockSteps = 10, kQuickScreenSteps = 2, kQuickSteps = 6, kMostSteps = 5000;
 constexpr std::size_t kQuickShortlist = 11;
+constexpr Index kMostRoughCells = 1 << 26;  // beyond this, a second copy costs too much memory
 constexpr double kScreenMargin = 3e-6;  // about thirty times the error of a single-precision scale
 
 // The largest change in a residual clipped to the cut-off, in units of the scale.
@@ -63,6 +64,7 @@ Candidate take_steps(Problem<double>& problem, const Loss& loss, const Candidate
 std::vector<double> rough_scales(Problem<double>& problem, const Loss& loss,
                                  const std::vector<Candidate>& starts, int steps, StopFlag stop) {
   std::vector<double> scales(starts.size(), kMissing);
+  if (problem.rows * problem.columns > kMostRoughCells) return scales;
   const double unit = starts[0].scale;
   const auto is_huge = [&](const double* column) {
     return count_rows(problem.x.padded, [=](Index i) { return simd::abs(load(column + i)) > 1e6; });

@@ -1,72 +1,159 @@
-"""Regressors that are too large to hold as doubles, and are widened a block of rows at a time."""
+"""Regressors that stay in their own type, and are widened a block of rows at a time.
+
+A small design is an array of doubles. A large one is a `LazyMatrix`, which is read in the same way.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from factorkit._kernels import spans
-from factorkit._typing import Floats
+from factorkit._typing import Bools, Floats, Ints
+from factorkit.panel import take_columns
 
-CACHED_CELLS = 40_000
+# Beyond both of these sizes, a design is not held as doubles.
+MOST_HELD_TERMS, MOST_HELD_CELLS = 64, 2**22
+CACHED_CELLS, FEWEST_ROWS = 40_000, 2048  # of a block
 WELL_CONDITIONED = 1e-4  # the least share of the cross products to be left, which keeps 11 digits
 
 
-@dataclass(frozen=True, eq=False)
-class NarrowColumns:
-    """Complete columns, each in its own type. Like an array, it gives `x[:, rows]` as doubles."""
+class LazyMatrix:
+    """Complete columns by rows. Like an array, it gives `x[:, rows]` and `x @ values`."""
 
-    columns: Sequence[np.ndarray]
-    adjust: Callable[[Floats, slice], None] | None = None  # changes each block as it is read
+    shape: tuple[int, int]
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.columns), len(self.columns[0])
+    def read(self, rows: slice, out: Floats) -> None:
+        raise NotImplementedError
 
     def __len__(self) -> int:
-        return len(self.columns)
+        return self.shape[0]
 
-    def __getitem__(self, key: tuple[slice, slice]) -> Floats:
+    def __getitem__(self, key: Any) -> Any:
         terms, rows = key
-        block = np.array([column[rows] for column in self.columns], np.float64)
-        if self.adjust is not None:
-            self.adjust(block, rows)
+        block = np.empty((len(self), len(range(self.shape[1])[rows])))
+        self.read(rows, block)
         return block[terms]
 
+    def __matmul__(self, values: Floats) -> Floats:
+        return np.sum([self[:, rows] @ values[rows] for rows in row_blocks(self)], axis=0)
 
-Regressors = Floats | NarrowColumns
+
+Regressors = Floats | LazyMatrix
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(LazyMatrix):
+    """Columns that are computed from others whenever they are read."""
+
+    shape: tuple[int, int]
+    compute: Callable[[slice, Floats], None]
+
+    def read(self, rows: slice, out: Floats) -> None:
+        self.compute(rows, out)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredColumns(LazyMatrix):
+    """The input's columns where they lie, and dummies. `x[term]` and `x[terms]` work too."""
+
+    columns: list[np.ndarray]  # floats with the input's rows, and booleans with the design's
+    places: Ints | None  # the input's row of each of the design's; None if they are the same
+    count: int  # of the design's rows
+
+    @property
+    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+        return len(self.columns), self.count
+
+    def read(self, rows: slice | Ints, out: Floats) -> None:
+        places = None if self.places is None else self.places[rows]
+        if places is None and not isinstance(rows, slice):
+            places = rows
+        for column, values in zip(self.columns, out, strict=True):
+            if places is None or column.dtype == bool:
+                values[:] = column[rows]
+            else:
+                take_columns([column], places, values[None])
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            return super().__getitem__(key)
+        if not isinstance(key, int):
+            return replace(self, columns=[self.columns[j] for j in np.arange(len(self))[key]])
+        column = self.columns[key]
+        if self.places is None or column.dtype == bool:
+            return column.astype(np.float64, copy=False)  # it may be the user's memory
+        return take_columns([column], self.places)[0]
+
+    def __iter__(self) -> Iterator[Floats]:
+        return (self[term] for term in range(len(self)))
+
+    def after(self, dummies: Sequence[Bools]) -> "StoredColumns":
+        return replace(self, columns=[*dummies, *self.columns])
+
+
+def is_large(terms: int, rows: int) -> bool:
+    return terms > MOST_HELD_TERMS and terms * rows > MOST_HELD_CELLS
+
+
+def held(x: LazyMatrix) -> Any:
+    """A small design as a fresh array, and a large one as it is."""
+    return x if is_large(*x.shape) else x[:, :]
 
 
 def row_blocks(x: Regressors) -> list[slice]:
     """Ranges of rows whose columns fit in the cache together."""
-    return [slice(*span) for span in spans(x.shape[1], max(CACHED_CELLS // (len(x) + 1), 1024))]
+    size = max(CACHED_CELLS // (len(x) + 1), FEWEST_ROWS)
+    return [slice(*span) for span in spans(x.shape[1], size)]
 
 
-def condense(x: NarrowColumns, y: Floats, shares: Floats, *, centre: bool) -> Floats:
-    """A few rows of x and then y, with the weighted second moments of all. `shares` sum to 1.
+def pieces(x: Regressors | Sequence[Floats]) -> Iterator[tuple[Any, slice]]:
+    """Doubles and the rows that they are of, for kernels: all rows at once, if they are held."""
+    if isinstance(x, LazyMatrix):
+        return ((x[:, rows], rows) for rows in row_blocks(x))
+    return iter([(x, slice(None))])
+
+
+def with_responses(x: LazyMatrix, y: Floats) -> LazyMatrix:
+    """`y`, a vector or several, as the last columns."""
+    responses = np.atleast_2d(y)
+
+    def read(rows: slice, out: Floats) -> None:
+        x.read(rows, out[: len(x)])
+        out[len(x) :] = responses[:, rows]
+
+    return Derived((len(x) + len(responses), x.shape[1]), read)
+
+
+def condense(x: LazyMatrix, shares: Floats, *, centre: bool) -> Floats:
+    """A few rows with the weighted second moments of all. `shares` sum to 1.
 
     With `centre` they have the same means too.
     """
-    width = len(x) + 1
+    width, roots = len(x), np.sqrt(shares)
 
-    def blocks(origins: Floats, factors: Floats) -> Iterator[Floats]:
-        for rows in row_blocks(x):
-            block = np.vstack([x[:, rows], y[rows]])
+    def blocks(origins: Floats) -> Iterator[tuple[Floats, slice]]:
+        for block, rows in pieces(x):
             block -= origins[:, None]
-            block *= factors[rows]
-            yield block
+            block *= roots[rows]
+            yield block, rows
 
-    means, roots = np.zeros(width), np.sqrt(shares)
-    if centre:  # from the first row, so that a constant column's mean is exact
-        first = np.append(x[:, :1], y[0])
-        means = first + sum(block.sum(axis=1) for block in blocks(first, shares))
-    products = sum((block @ block.T for block in blocks(means, roots)), np.zeros((width, width)))
-    sizes = np.sqrt(products.diagonal())
-    scaled, in_range = products / sizes / sizes[:, None], ((sizes > 1e-100) & (sizes < 1e100)).all()
+    # Measured from a row that counts, a constant column's mean is exact.
+    anchor = int(shares.argmax())
+    origins = x[:, anchor : anchor + 1][:, 0] if centre else np.zeros(width)
+    shifts, products = np.zeros(width), np.zeros((width, width))
+    for block, rows in blocks(origins):
+        products += block @ block.T
+        if centre:
+            shifts += block @ roots[rows]
+    means, sizes = origins + shifts, np.sqrt(products.diagonal())
+    scaled = (products - np.outer(shifts, shifts)) / sizes / sizes[:, None]
+    in_range = ((sizes > 1e-100) & (sizes < 1e100)).all()
     if in_range and np.linalg.eigvalsh(scaled)[0] >= WELL_CONDITIONED:
         upper = np.linalg.cholesky(scaled).T * sizes
     else:
         upper = np.zeros((width, width))
-        for block in blocks(means, roots):
+        for block, _ in blocks(means):
             upper = np.linalg.qr(np.hstack([upper.T, block]).T, mode="r")
     return (means + width**0.5 * np.vstack([upper, -upper])).T

@@ -6,13 +6,14 @@ neither units nor collinearity.
 
 import numpy as np
 
+from factorkit._checks import check_memory
 from factorkit._typing import Bools, Floats, Ints, Notes
 from factorkit.errors import InputError
 from factorkit.inference import FEW_CLUSTERS, Covariance, Errors
 from factorkit.inference.clusters import block_sums
 from factorkit.inference.long_run import calendar_positions
 from factorkit.inference.sandwich import sandwich
-from factorkit.regression.blocks import NarrowColumns, Regressors, row_blocks
+from factorkit.regression.blocks import Regressors, pieces, row_blocks
 from factorkit.regression.solver import combine
 
 SUSPECT = 0.5  # a variance below this share of the classical one has its support checked
@@ -100,9 +101,9 @@ def linear_covariance(
 
 
 def _sums(x: Regressors, factors: Floats, root: Floats, codes: Ints, groups: int) -> Floats:
-    ranges = row_blocks(x) if isinstance(x, NarrowColumns) else [slice(None)]
-    blocks = ((x[:, rows], rows) for rows in ranges)
-    return root.T @ block_sums(blocks, len(x), codes, groups, factors, len(root) > len(x))
+    job = f"The errors of {len(root):,} terms over {groups:,} clusters or periods"
+    check_memory(32.0 * len(root) * groups, job, "Use coarser clusters or periods, or cov='hc1'.")
+    return root.T @ block_sums(pieces(x), len(x), codes, groups, factors, len(root) > len(x))
 
 
 def _leverages(x: Regressors, root: Floats) -> Floats:

@@ -106,10 +106,8 @@ class Model:
                 self.facts["Time"] = "the index" if periods.name is None else periods.name
         self.errors = replace(self.errors, ordinals=ordinals)
 
-    def design(
-        self, also: Sequence[Bools] = (), *, absorbed: bool = False, narrow: bool = False
-    ) -> Design:
-        design = self.variables.design([*self.known, *also], absorbed=absorbed, narrow=narrow)
+    def design(self, also: Sequence[Bools] = (), *, absorbed: bool = False) -> Design:
+        design = self.variables.design([*self.known, *also], absorbed=absorbed)
         design.facts.update(self.facts)
         return design
 

@@ -10,7 +10,7 @@ from factorkit._kernels import kernels
 from factorkit._kernels.interrupt import run_stoppable
 from factorkit._typing import Bools, Floats, Ints, Notes
 from factorkit.errors import InputError, Note, warn
-from factorkit.regression.blocks import NarrowColumns, Regressors, condense, row_blocks
+from factorkit.regression.blocks import LazyMatrix, Regressors, condense, pieces, with_responses
 
 ALIAS_TOLERANCE = 1e-7  # of a column's spread; the figure that R's lm uses
 ROUNDING_NOISE = 1e-14  # of a column's size
@@ -122,15 +122,17 @@ def least_squares(
 def solve_complete(
     x: Regressors, y: Floats, *, intercept: bool = False, weights: Floats | None = None
 ) -> LeastSquares:
-    """`least_squares` of one response on complete rows, which may be `NarrowColumns`."""
-    if not isinstance(x, NarrowColumns):
+    """`least_squares` on complete rows, of which `x` may be a `LazyMatrix`."""
+    if not isinstance(x, LazyMatrix):
         return least_squares(x, y, intercept=intercept, weights=weights)
-    weights = np.ones(len(y)) if weights is None else weights
+    weights = np.ones(x.shape[1]) if weights is None else np.where(weights > 0, weights, 0.0)
     with np.errstate(all="ignore"):
-        few = condense(x, y, weights / (total := weights.sum()), centre=intercept)
+        total = weights.sum()
+        few = condense(with_responses(x, y), weights / (total or 1), centre=intercept)
     equal = np.full(few.shape[1], total / few.shape[1])
-    fit = least_squares(few[:-1], few[-1], intercept=intercept, weights=equal)
-    return fit._replace(nobs=np.array(len(y)))
+    responses = few[-1] if y.ndim == 1 else few[len(x) :]
+    fit = least_squares(few[: len(x)], responses, intercept=intercept, weights=equal)
+    return fit._replace(nobs=np.array(np.count_nonzero(weights)))
 
 
 def _between_norm(means: Floats, totals: Floats) -> Floats:
@@ -154,8 +156,8 @@ def combine(coefficients: Floats, x: Regressors) -> Floats:
 
     An aliased (NaN) coefficient counts as zero.
     """
-    if isinstance(x, NarrowColumns):
-        return np.concatenate([combine(coefficients, x[:, r]) for r in row_blocks(x)], axis=-1)
+    if isinstance(x, LazyMatrix):
+        return np.concatenate([combine(coefficients, block) for block, _ in pieces(x)], axis=-1)
     known = np.where(np.isnan(coefficients), 0.0, coefficients)
     if known.shape[-1] == len(x):
         return known @ x

@@ -75,14 +75,16 @@ class ColumnSource:
         names = ("entity", "time", "freq", "missing_values")
         return None if self.panel is None else {name: getattr(self.panel, name) for name in names}
 
-    def fills(self) -> dict[str, Bools]:
-        """The distinct sets of rows whose regressors are fills to be allowed for, by label."""
-        found: dict[str, Bools] = {}
-        for name in () if self.sample is None else self.sample.filled_signals:
-            cells = self.from_sorted(self.sample.filled(name))  # type: ignore[union-attr, arg-type]
-            if not any(np.array_equal(cells, other) for other in found.values()):
-                found[f"filled({name})"] = cells
-        return found
+    def fills(self, rows: Ints | slice) -> dict[str, Bools]:
+        """By label, the distinct ways in which fills to be allowed for divide these rows."""
+        if (sample := self.sample) is None:
+            return {}
+        found: dict[bytes, tuple[str, Bools]] = {}
+        for name in sample.filled_signals:
+            cells = self.from_sorted(sample.filled(name))[rows]  # type: ignore[arg-type]
+            if cells.any() and not cells.all():
+                found.setdefault(np.packbits(cells).tobytes(), (f"filled({name})", cells))
+        return dict(found.values())
 
     @cached_property
     def excluded(self) -> Bools | None:

@@ -14,14 +14,13 @@ from factorkit._typing import Bools, Floats, Ints, Notes
 from factorkit.errors import InputError, Note
 from factorkit.inference import Category
 from factorkit.inference.estimates import INTERCEPT
-from factorkit.regression.blocks import NarrowColumns
+from factorkit.regression.blocks import StoredColumns, held, is_large
 from factorkit.regression.design.terms import Recipe, Term
 from factorkit.regression.solver import LeastSquares, solve_complete
 from factorkit.regression.source import ColumnSource
 
 MOST_TERMS = 5_000
-# Fills can double the terms. Beyond both of these sizes, such a design is not held as doubles.
-NARROW_TERMS, NARROW_CELLS = 100, 2**22
+ROW_BYTES = 160  # for the response, the residuals and the like
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +30,12 @@ class Design:
     response: Hashable
     names: list[Hashable]  # "Intercept" first, if there is one
     y: Floats
-    x: Floats  # without the constant; see `Variables.design` for what may stand in for the array
+    x: Any  # without the constant: an array, or if it is large a LazyMatrix
     intercept: bool
     weights: Floats | None  # positive
     complete: Bools  # which rows of the Variables these are
     dummies: list[range]  # the rows of `x` that belong to each category
+    fill_dummies: int  # how many of the last terms mark the rows with fills
     index: pd.Index  # the input's
     order: Ints | None  # the input row of each row of the Variables, if they were sorted
     notes: Notes
@@ -100,15 +100,13 @@ class Variables:
     def complete_rows(self) -> Bools:
         return self.complete.copy()
 
-    def design(
-        self, also: Sequence[Bools] = (), *, absorbed: bool = False, narrow: bool = False
-    ) -> Design:
+    def design(self, also: Sequence[Bools] = (), *, absorbed: bool = False) -> Design:
         """Drop the rows that are incomplete or fail a test in `also`, and expand the dummies.
 
         With `absorbed`, effects stand in for the constant: there is none, nor a base's dummy.
-        `x` may then be a list of the input's columns. With `narrow` it may be `NarrowColumns`.
+        `x` is then `StoredColumns` whatever its size, since the caller has more to do to it.
         """
-        complete = self.complete_rows()
+        complete = self.complete.copy()
         for test in also:
             complete &= test
         count, notes = int(np.count_nonzero(complete)), list(self.notes)
@@ -123,17 +121,19 @@ class Variables:
             notes.append(Note(text, "rows-dropped", dropped))
         rows = slice(None) if count == len(complete) else np.flatnonzero(complete)
         intercept = self.intercept and not absorbed
-        names, x, dummies, recipe = self._expand(complete, rows, absorbed, narrow)
+        fills = self.source.fills(rows)
+        names, x, dummies, recipe = self._expand(complete, rows, fills, absorbed)
         check_labels(names := [INTERCEPT, *names] if intercept else names)
         return Design(
             response=self.response,
             names=names,
             y=self.y[rows],
-            x=x,
+            x=x if absorbed else held(x),
             intercept=intercept,
             weights=None if self.weights is None else self.weights[rows],
             complete=complete,
             dummies=dummies,
+            fill_dummies=len(fills),
             index=self.source.index,
             order=self.source.order,
             notes=notes,
@@ -143,50 +143,30 @@ class Variables:
         )
 
     def _expand(
-        self, complete: Bools, rows: Any, absorbed: bool, narrow: bool
-    ) -> tuple[list[Hashable], Any, list[range], Recipe]:
-        source, count = self.source, int(np.count_nonzero(complete))
-        taken = source.input_rows(rows)
-        fills = {label: cells[rows] for label, cells in source.fills().items()}
-        fills = {label: cells for label, cells in fills.items() if 0 < cells.sum() < count}
-        as_given = taken is None and all(column.dtype == np.float64 for column in self.columns)
-        if absorbed and as_given and not (self.categories or fills):
-            return list(self.names), list(self.columns), [], self.recipe
+        self, complete: Bools, rows: Any, fills: dict[str, Bools], absorbed: bool
+    ) -> tuple[list[Hashable], StoredColumns, list[range], Recipe]:
+        count = int(np.count_nonzero(complete))
         categories = [category.within(complete) for category in self.categories]
-        check_size(len(self.names) + sum(len(c.levels) for c in categories), count, categories)
-        contrasts = [self.intercept or absorbed or number > 0 for number in range(len(categories))]
-        labels = [c.dummies(contrast) for c, contrast in zip(categories, contrasts, strict=True)]
-        width = len(self.names) + sum(map(len, labels)) + len(fills)
-        narrow = narrow and bool(fills) and width > NARROW_TERMS and width * count > NARROW_CELLS
-        x: Any = [None] * width if narrow else np.empty((width, count))
+        flags = len(fills) + sum(len(category.levels) for category in categories)
+        width = len(self.names) + flags
+        check_size(width, count, categories, flags + 8 * width * (not is_large(width, count)))
         names: list[Hashable] = []
+        columns: list[np.ndarray] = []
         blocks, terms = [], dict(self.recipe.terms)
         for position in range(len(self.names) + 1):
             for number in (n for n, place in enumerate(self.positions) if place == position):
-                category, dummies = categories[number], labels[number]
-                blocks.append(block := range(len(names), len(names) + len(dummies)))
-                span = slice(block.start, block.stop)
-                if narrow:
-                    flags = np.empty((len(block), count), bool)
-                    x[span] = category.indicators(contrasts[number], rows, flags)
-                else:
-                    category.indicators(contrasts[number], rows, x[span])
+                category, codes = categories[number], categories[number].codes[rows]
+                dummies = category.dummies(self.intercept or absorbed or number > 0)
+                blocks.append(range(len(names), len(names) + len(dummies)))
                 for label, code in dummies.items():
                     terms[label] = Term(levels=((category.name, category.levels[code]),))
+                    columns.append(codes == code)
                 names += dummies
-            if position < len(self.names):
-                column = self.columns[position]
-                if narrow:
-                    x[len(names)] = column if taken is None else column.take(taken)
-                else:
-                    source.take(column, taken, x[len(names)])
-                names.append(self.names[position])
-        for label, cells in fills.items():
-            x[len(names)] = cells
-            names.append(label)
+            names += self.names[position : position + 1]
+            columns += self.columns[position : position + 1]
+        x = StoredColumns([*columns, *fills.values()], self.source.input_rows(rows), count)
         levels = {**self.recipe.levels, **{c.name: c.levels for c in categories}}
-        recipe = replace(self.recipe, terms=terms, levels=levels)
-        return names, NarrowColumns(x) if narrow else x, blocks, recipe
+        return [*names, *fills], x, blocks, replace(self.recipe, terms=terms, levels=levels)
 
     def _no_rows(self) -> InputError:
         source, names = self.source, []
@@ -208,7 +188,10 @@ class Variables:
         return InputError(f"No row is complete. {cause}", kind="too-few-rows", columns=names)
 
 
-def check_size(terms: int, rows: int, categories: Sequence[Category]) -> None:
+def check_size(
+    terms: int, rows: int, categories: Sequence[Category], row_bytes: int | None = None
+) -> None:
+    """`row_bytes` is what the terms take, if they are not all held as doubles."""
     remedy = "Use fewer regressors."
     if categories:
         widest = max(categories, key=lambda category: len(category.levels))
@@ -218,7 +201,8 @@ def check_size(terms: int, rows: int, categories: Sequence[Category]) -> None:
         )
     if terms > MOST_TERMS:
         raise InputError(f"The model has {terms:,} terms; the limit is {MOST_TERMS:,}. {remedy}")
-    check_memory(8.0 * (terms + 8) * rows, f"A design of {rows:,} rows and {terms:,} terms", remedy)
+    size = float(rows) * (ROW_BYTES + (8 * terms if row_bytes is None else row_bytes))
+    check_memory(size, f"A design of {rows:,} rows and {terms:,} terms", remedy)
 
 
 def check_labels(names: list[Hashable]) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 from factorkit._checks import some
 from factorkit._typing import Bools, Floats
 from factorkit.errors import ConvergenceError, InputError
+from factorkit.regression.blocks import Regressors
 from factorkit.regression.limited import families
 from factorkit.regression.limited.families import Family, Rows
-from factorkit.regression.solver import LeastSquares, combine, least_squares
+from factorkit.regression.solver import LeastSquares, combine, solve_complete
 
 MOST_STEPS = 150
 MOST_HALVINGS = 60
@@ -33,13 +34,14 @@ class Maximum(NamedTuple):
         return self.root @ self.root.T
 
 
-def project(x: Floats, values: Floats, intercept: bool) -> Floats:
+def project(x: Regressors, values: Floats, intercept: bool) -> Floats:
     """The sum of `values` times each term."""
-    return np.append(values.sum(), x @ values) if intercept else x @ values
+    sums = x @ values
+    return np.append(values.sum(), sums) if intercept else sums
 
 
 class _Problem(NamedTuple):
-    x: Floats
+    x: Regressors
     intercept: bool
     weights: Floats | None
     names: Sequence[Hashable]
@@ -49,7 +51,7 @@ class _Problem(NamedTuple):
 
     def factor(self, weights: Floats) -> LeastSquares:
         no_response = np.empty((0, len(weights)))
-        return least_squares(self.x, no_response, intercept=self.intercept, weights=weights)
+        return solve_complete(self.x, no_response, intercept=self.intercept, weights=weights)
 
     def newton_terms(self, rows: Rows) -> tuple[Floats, Floats]:
         """The gradient, and a root of the inverse information."""
@@ -88,7 +90,7 @@ class _Problem(NamedTuple):
 
 def maximize(
     family: Family,
-    x: Floats,
+    x: Regressors,
     start: Floats,
     *,
     intercept: bool,
@@ -160,7 +162,7 @@ def _climb(problem: _Problem, family: Family, start: Floats, precision: float | 
 
 
 def fit_binary(
-    x: Floats,
+    x: Regressors,
     y: Floats,
     *,
     link: str = "logit",
@@ -179,7 +181,7 @@ def fit_binary(
     if not 0 < share < 1:
         raise InputError(f"The response is {share:g} in every row used. It needs both 0 and 1.")
     if linear is None:
-        linear = least_squares(x, y, intercept=intercept, weights=weights)
+        linear = solve_complete(x, y, intercept=intercept, weights=weights)
     start = linear.params * 0
     if intercept:  # the linear fit, carried through the link's tangent at the mean
         centre = ndtri(share) if link == "probit" else np.log(share / (1 - share))

@@ -1,6 +1,6 @@
 """Marginal effects of models that are not linear, with delta-method errors."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -10,17 +10,12 @@ import pandas as pd
 from factorkit._checks import check_number, check_option, some, suggest
 from factorkit._typing import Floats
 from factorkit.errors import InputError, Note
-from factorkit.inference import (
-    RegressionResult,
-)
-from factorkit.regression.blocks import row_blocks
+from factorkit.inference import RegressionResult
+from factorkit.regression.blocks import Regressors, row_blocks
 from factorkit.regression.design.design import Design
 from factorkit.regression.limited.families import logistic_cdf, normal_cdf, normal_density
 from factorkit.regression.limited.likelihood import project
-from factorkit.regression.model import (
-    ModelResult,
-    term_index,
-)
+from factorkit.regression.model import ModelResult, term_index
 from factorkit.regression.solver import combine
 
 
@@ -41,7 +36,7 @@ class Margins:
     full_set: range | None  # the one, in a model without a constant, that includes its base
 
     def effects(
-        self, x: Floats, shares: Floats, discrete: bool, limits: tuple[Any, Any] | None = None
+        self, x: Regressors, shares: Floats, discrete: bool, limits: tuple[Any, Any] | None = None
     ) -> MarginEstimates:
         """The effect of each column of `x`, averaged over its rows with weights `shares`."""
         terms = len(x) + self.intercept
@@ -56,14 +51,12 @@ class Margins:
             values = slopes * average
             jacobian = np.outer(slopes, gradient)
             jacobian[:, self.intercept : terms] += average * np.eye(len(x))
-            for block in self.switches if discrete else ():
-                levels, gradients = self._probabilities(x, shares, index, block)
+            found = self._probabilities(x, shares, index) if discrete else ()
+            for block, levels, gradients in found:
                 if block == self.full_set:  # no row is without a level, so the first is the base
                     levels[0], gradients[0] = levels[1], gradients[1]
-                values[block], jacobian[block] = (
-                    levels[1:] - levels[0],
-                    gradients[1:] - gradients[0],
-                )
+                values[block] = levels[1:] - levels[0]
+                jacobian[block] = gradients[1:] - gradients[0]
             return MarginEstimates(values, jacobian @ self.covariance @ jacobian.T)
 
     def _rate(self, index: Floats, limits: Any = None) -> tuple[Floats, Floats, Any]:
@@ -80,22 +73,31 @@ class Margins:
         return normal_cdf(high) - normal_cdf(low), at_low - at_high, low * at_low - high * at_high
 
     def _probabilities(
-        self, x: Floats, shares: Floats, index: Floats, block: range
-    ) -> tuple[Floats, Floats]:
-        """Mean probabilities and their gradients with none of the block at 1, then each in turn."""
+        self, x: Regressors, shares: Floats, index: Floats
+    ) -> Iterator[tuple[range, Floats, Floats]]:
+        """By switch, mean probabilities and their gradients with none at 1, then each in turn."""
         cdf = normal_cdf if self.link == "probit" else logistic_cdf
-        columns = slice(block.start, block.stop)
-        shifts = np.append(0.0, self.params[self.intercept :][columns])
-        levels, rates = np.zeros((2, len(shifts)))
-        gradients = np.zeros((len(shifts), len(x)))
+        slopes = self.params[self.intercept :]
+        shifts = [np.append(0.0, slopes[switch]) for switch in self.switches]
+        ends = np.cumsum([0, *map(len, shifts)])
+        levels, rates = np.zeros((2, ends[-1]))
+        gradients = np.zeros((ends[-1], len(x)))
         for rows in row_blocks(x):
-            indices = index[rows] - shifts[1:] @ x[columns, rows] + shifts[:, None]
+            block = x[:, rows]
+            indices = np.concatenate(
+                [
+                    index[rows] - shift[1:] @ block[switch.start : switch.stop] + shift[:, None]
+                    for switch, shift in zip(self.switches, shifts, strict=True)
+                ]
+            )
             weighted = self._rate(indices)[0] * shares[rows]
             levels += cdf(indices) @ shares[rows]
             rates += weighted.sum(axis=1)
-            gradients += weighted @ x[:, rows].T
-        gradients[:, columns] = np.diag(rates)[:, 1:]
-        return levels, np.column_stack([rates, gradients]) if self.intercept else gradients
+            gradients += weighted @ block.T
+        for switch, own in zip(self.switches, map(slice, ends, ends[1:]), strict=True):
+            gradients[own, switch] = np.diag(rates[own])[:, 1:]
+            constant = [rates[own]] * self.intercept
+            yield switch, levels[own], np.column_stack([*constant, gradients[own]])
 
 
 def find_switches(design: Design) -> tuple[range, ...]:

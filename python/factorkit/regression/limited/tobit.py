@@ -9,9 +9,7 @@ import numpy as np
 
 from factorkit._typing import Bools, Floats, Table
 from factorkit.errors import ConvergenceError, InputError, Note, warn
-from factorkit.inference import (
-    Errors,
-)
+from factorkit.inference import Errors
 from factorkit.regression.design.design import Design
 from factorkit.regression.limited import families
 from factorkit.regression.limited.inputs import likelihood_covariance, likelihood_design

@@ -12,7 +12,14 @@ from factorkit._typing import Floats, Ints, Notes
 from factorkit.errors import InputError, Note
 from factorkit.inference import Covariance, Errors, clustered_covariance
 from factorkit.inference.clusters import level_table
-from factorkit.regression.blocks import WELL_CONDITIONED, NarrowColumns, Regressors, row_blocks
+from factorkit.regression.blocks import (
+    WELL_CONDITIONED,
+    Derived,
+    LazyMatrix,
+    Regressors,
+    pieces,
+    with_responses,
+)
 from factorkit.regression.covariance import linear_covariance, suspect_terms
 from factorkit.regression.linear.effects import Effects
 from factorkit.regression.solver import (
@@ -63,7 +70,7 @@ def absorbed_regression(
     if not len(y):
         raise InputError("There are no complete rows to fit.")
     with np.errstate(all="ignore"):
-        both = NarrowColumns([*x.columns, y]) if isinstance(x, NarrowColumns) else [*x, y]
+        both = with_responses(x, y) if isinstance(x, LazyMatrix) else [*x, y]
         groups, columns = Effects(both, list(effects.values()), weights, distinct=distinct), None
         if (fit := _from_products(groups)) is None:
             columns = _within(groups, x, names, effects)
@@ -135,15 +142,20 @@ def _within(
 ) -> tuple[Regressors, Floats]:
     """What the effects leave of the regressors and of the response."""
     y = np.empty(len(groups.codes[0]))
-    if isinstance(x, NarrowColumns):
-        x, both = replace(x, adjust=groups.remove), NarrowColumns(groups.columns, groups.remove)
-        sizes = np.zeros(len(both))
-        for rows in row_blocks(both):
-            block = both[:, rows]
+    left: Regressors
+    if isinstance(x, LazyMatrix):
+
+        def read(rows: slice, out: Floats) -> None:
+            x.read(rows, out)
+            groups.remove(out, rows)
+
+        left, sizes = Derived(x.shape, read), np.zeros(len(x) + 1)
+        for block, rows in pieces(groups.columns):
+            groups.remove(block, rows)
             y[rows], sizes = block[-1], np.maximum(sizes, np.abs(block).max(axis=1))
     else:
-        x = x if isinstance(x, np.ndarray) else np.empty((len(x), len(y)))
-        sizes = np.array([max(each.max(), -each.min()) for each in groups.within([*x, y])])
+        left = x if isinstance(x, np.ndarray) else np.empty((len(x), len(y)))
+        sizes = np.array([max(each.max(), -each.min()) for each in groups.within([*left, y])])
     if not np.isfinite(sizes).all():
         raise InputError("The sums over groups overflow. Change the units of the data or weights.")
     gone = sizes <= _floors(groups)
@@ -154,7 +166,7 @@ def _within(
             kind="absorbed",
             columns=absorbed,
         )
-    return x, y * (not gone[-1])
+    return left, y * (not gone[-1])
 
 
 def _without(errors: Errors, alone: Ints) -> Errors:
@@ -186,11 +198,10 @@ def _one_way(
     known = [t > 0 for own, t in zip(groups.codes, groups.totals, strict=True) if own is codes]
     present = known[0] if known and not len(alone) else np.bincount(np.delete(codes, alone)) > 0
     sums, residuals = level_table(int(codes.max()) + 1, len(mix)), np.empty(len(codes))
-    padded, clusters = (
-        np.pad(mix, (0, sums.shape[1] - len(mix))),
-        codes.astype(np.int32, copy=False),
-    )
-    kernels.within_scores(*groups.arguments, padded, clusters, residuals, sums)
+    padded = np.pad(mix, (0, sums.shape[1] - len(mix)))
+    clusters = codes.astype(np.int32, copy=False)
+    for arguments, rows in groups.arguments():
+        kernels.within_scores(*arguments, padded, clusters[rows], residuals[rows], sums)
     scores = fit.root.T @ sums[np.flatnonzero(present), : len(mix) - 1].T
     meat, df, words = clustered_covariance({name: scores}, notes, None, errors.small_sample)
     count = len(codes) - len(alone)

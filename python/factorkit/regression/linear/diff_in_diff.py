@@ -18,6 +18,7 @@ from factorkit.inference import (
     WaldTest,
 )
 from factorkit.panel import Panel
+from factorkit.regression.blocks import held, is_large
 from factorkit.regression.design.design import Design, check_labels
 from factorkit.regression.linear.fixed_effects import FixedEffectsResult, absorbed_fields
 from factorkit.regression.linear.ols import LinearResult, linear_fields
@@ -46,9 +47,7 @@ class DiffInDiffResult(FixedEffectsResult):
     means: pd.DataFrame
     event_study: pd.DataFrame | None
     pretrend: WaldTest | None
-    _flags: Mapping[
-        Hashable, tuple[Hashable, ...]
-    ]  # the columns behind each of the treatment's terms
+    _flags: Mapping[Hashable, tuple[Hashable, ...]]  # the columns behind the treatment's terms
     _flags_suffice: bool  # not if only their dates tell which controls come after
 
     @property
@@ -146,7 +145,7 @@ def diff_in_diff(
     flagged = {treated: (treated,), after: (after,), term: (treated, after)}
     if panel is None:
         full = _with_terms(design, {treated: group, after: later, term: group & later})
-        fields = linear_fields(full.with_intercept(), errors)
+        fields = linear_fields(replace(full, x=held(full.x)).with_intercept(), errors)
     else:
         fields = absorbed_fields(design, groups, errors, {term: group & later})
     return DiffInDiffResult(
@@ -235,7 +234,7 @@ def _with_terms(design: Design, terms: Mapping[Hashable, Bools]) -> Design:
     """The new terms go first, so that a collinear control is the one to be dropped."""
     names = [*terms, *design.names]
     check_labels(names)
-    return replace(design, names=names, x=np.array([*terms.values(), *design.x], np.float64))
+    return replace(design, names=names, x=design.x.after(list(terms.values())))
 
 
 def _event_study(
@@ -256,8 +255,10 @@ def _event_study(
     pooled = np.where(group, np.clip(event_times, earliest, window), reference)
     labels = {f"event time {step}": step for step in steps if step != reference}
     try:
-        cells = (len(labels) + len(design.x)) * len(pooled)
-        check_memory(17.0 * cells, "The event study", "Use a shorter window=.")
+        width = len(labels) + len(design.x)
+        doubles = 0 if is_large(width, len(pooled)) else 2 * width  # and what the effects leave
+        size = (len(labels) + 8.0 * doubles) * len(pooled)
+        check_memory(size, "The event study", "Use a shorter window=.")
         terms: dict[Hashable, Bools] = {label: pooled == step for label, step in labels.items()}
         fit = FixedEffectsResult(
             **absorbed_fields(replace(design, notes=[]), groups, errors, terms)

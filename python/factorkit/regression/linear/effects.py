@@ -10,17 +10,17 @@ from factorkit._kernels import kernels
 from factorkit._typing import Floats, Ints
 from factorkit.errors import ConvergenceError
 from factorkit.inference.clusters import level_table
-from factorkit.regression.blocks import NarrowColumns, row_blocks
+from factorkit.regression.blocks import LazyMatrix, pieces
 
 TOLERANCE = 1e-13  # of a column's range, for what one more round of demeaning would change
-MOST_PRODUCTS = 100  # columns; a wider fit may be long, and the QR solver can be interrupted
+MOST_PRODUCTS = 500  # columns; a wider fit may be long, and the QR solver can be interrupted
 Arguments = tuple[list[Floats], Floats, Floats, Ints, Ints, Floats, Floats]
 
 
 class Effects:
     """The effects of one or two sets of codes on `columns`, which are read where they lie.
 
-    `distinct` promises that no two rows share both codes. `NarrowColumns` get no `products`.
+    `distinct` promises that no two rows share both codes.
 
     Attributes:
         origins, ranges: each column's first value, and its largest distance from that.
@@ -32,29 +32,24 @@ class Effects:
 
     def __init__(
         self,
-        columns: Sequence[np.ndarray] | NarrowColumns,
+        columns: Sequence[np.ndarray] | LazyMatrix,
         codes: Sequence[Ints],
         weights: Floats | None,
         *,
         distinct: bool = False,
     ) -> None:
-        blocks: Iterator[tuple[list[Floats], slice]]
-        if isinstance(columns, NarrowColumns):
-            self.columns, most = list(columns.columns), 0
-            blocks = ((list(columns[:, rows]), rows) for rows in row_blocks(columns))
-        else:
+        self.columns: Any = columns
+        if not isinstance(columns, LazyMatrix):
             self.columns = [np.ascontiguousarray(column, np.float64) for column in columns]
-            blocks, most = iter([(self.columns, slice(None))]), MOST_PRODUCTS
         self.codes = [np.ascontiguousarray(each, np.int32) for each in codes]
         self.weights = np.empty(0) if weights is None else np.ascontiguousarray(weights, np.float64)
-        self.origins, count = np.array([column[0] for column in self.columns], float), len(columns)
+        first_piece, count = next(pieces(self.columns))[0], len(columns)
+        self.origins = np.array([column[0] for column in first_piece])
         self.values = [level_table(int(each.max()) + 1, count) for each in self.codes]
         reach = np.zeros(self.values[0].shape[1])
-        products = np.zeros((len(reach) * (count <= most), len(reach)))
-        _, origins, scale, first, second, *tables = self.arguments
-        for block, rows in blocks:
-            by_row = scale[rows], first[rows], second[rows]
-            kernels.sum_by_level(block, origins, *by_row, tables[0], tables[1], reach, products)
+        products = np.zeros((len(reach) * (count <= MOST_PRODUCTS), len(reach)))
+        for arguments, _ in self.arguments():
+            kernels.sum_by_level(*arguments, reach, products)
         sums = [values.copy() for values in self.values]
         self.ranges = np.where(reach[:count] > 0, reach[:count], 1.0)
         self.totals = [each[:, count].copy() for each in sums]
@@ -77,11 +72,12 @@ class Effects:
             parts = [each.T @ values for each, values in zip(sums, self.values, strict=True)]
             self.explained = np.sum(parts, axis=0)[:count, :count]
 
-    @property
-    def arguments(self) -> Arguments:
-        """What the kernels take first; without a second set, its arrays are empty."""
+    def arguments(self) -> Iterator[tuple[Arguments, slice]]:
+        """What the kernels take first, by ranges of rows. Without a second set, that is empty."""
         codes, values = [*self.codes, self.codes[0][:0]], [*self.values, self.values[0][:0]]
-        return self.columns, self.origins, self.weights, codes[0], codes[1], values[0], values[1]
+        for columns, rows in pieces(self.columns):
+            by_row = self.weights[rows], codes[0][rows], codes[1][rows]
+            yield (list(columns), self.origins, *by_row, values[0], values[1]), rows
 
     def _link(self) -> None:
         """Levels that no chain of rows connects have no common origin, which costs one rank."""

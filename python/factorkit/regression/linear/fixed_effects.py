@@ -2,17 +2,19 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
 from factorkit._checks import check_option, some
-from factorkit._typing import Bools, Floats
+from factorkit._typing import Bools, Floats, Ints
 from factorkit.errors import InputError, Note
 from factorkit.inference import Category, Errors
 from factorkit.inference.estimates import INTERCEPT
 from factorkit.panel import Panel, check_panel
+from factorkit.regression.blocks import Derived, held, is_large, row_blocks
 from factorkit.regression.design.design import Design, check_labels
 from factorkit.regression.linear.absorb import absorbed_regression
 from factorkit.regression.linear.ols import LinearResult, linear_fields
@@ -24,7 +26,7 @@ from factorkit.regression.model import (
     takes_model_options,
 )
 from factorkit.regression.solver import ROUNDING_NOISE
-from factorkit.regression.source import ColumnSource
+from factorkit.regression.source import ColumnSource, take_codes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,8 +64,7 @@ class FirstDifferenceResult(LinearResult):
     """A fit on changes, which `fitted`, `residuals` and `predict` also give."""
 
     def _predicted(self, index: Floats, source: ColumnSource) -> Floats:
-        earlier = source.from_sorted(source.need_panel("A change").input_rows(1))
-        return index - source.take(index, earlier) + self.params.get(INTERCEPT, 0.0)
+        return index - source.take(index, _earlier_rows(source)) + self.params.get(INTERCEPT, 0.0)
 
 
 def absorbed_fields(
@@ -76,13 +77,13 @@ def absorbed_fields(
 
     `dummies` are further terms. They go first, so that a collinear control is the one dropped.
     """
-    columns = design.x if dummies is None else [*dummies.values(), *design.x]
+    x = design.x.after(list((dummies or {}).values()))
+    columns = x if is_large(*x.shape) else list(x)
     check_labels(names := [*(dummies or {}), *design.names])
     design = replace(design, names=names)
     codes = {group.name: design.select(group.codes) for group in groups.values()}
-    if (
-        is_panel := design.dates is not None
-    ):  # a Panel's key that also clusters is then seen to be nested
+    is_panel = design.dates is not None
+    if is_panel:  # a key that also clusters is then seen to be nested
         codes = {name: errors.clusters.get(name, own) for name, own in codes.items()}
     fit = absorbed_regression(
         columns, design.y, names, codes, errors, design.notes, design.weights, distinct=is_panel
@@ -138,7 +139,7 @@ def fixed_effects(
     """
     check_option("effects", effects, ("entity", "time", "both"))
     model = Model(check_panel(panel), y, x, options, "clustered", entity_effects=effects != "time")
-    design = model.design(absorbed=True, narrow=True)
+    design = model.design(absorbed=True)
     groups = {
         role: model.source.groups(key)
         for role, key in (("entity", panel.entity), ("time", panel.time))
@@ -167,35 +168,47 @@ def first_difference(
             formula describes the levels, so its own constant drops out.
     """
     check_option("intercept", intercept, (True, False))
-    model = Model(check_panel(panel), y, x, options, "clustered", by_period=True)
-    design = _differenced(model.design(absorbed=True), panel)
+    model = Model(check_panel(panel), y, x, options, "clustered")
+    design = _differenced(model.design(absorbed=True), model.source)
     if intercept:
         design = design.with_intercept()
     fields = linear_fields(design, model.errors_of(design))
     return FirstDifferenceResult(title=f"First differences: {design.response}", **fields)
 
 
-def _differenced(levels: Design, panel: Panel) -> Design:
-    positions = np.append(np.where(levels.complete, np.cumsum(levels.complete) - 1, -1), -1)
-    before = positions.take(panel.lagged_rows(1))
+def _earlier_rows(source: ColumnSource) -> Ints:
+    """For each row of the input, that of the same entity in the period before, or -1."""
+    return source.from_sorted(source.need_panel("A change").input_rows(1))
+
+
+def _differenced(levels: Design, source: ColumnSource) -> Design:
+    positions = np.where(levels.complete, np.cumsum(levels.complete, dtype=np.int32) - 1, -1)
+    before = take_codes(positions, _earlier_rows(source))
     paired = levels.complete & (before >= 0)
-    later, earlier = positions[:-1][paired], before[paired]
+    later, earlier = positions[paired], before[paired]
     if not len(later):
+        freq = source.need_panel("A change").freq
         raise InputError(
-            f"No entity has complete rows in two adjacent periods at freq={panel.freq!r}. For "
+            f"No entity has complete rows in two adjacent periods at freq={freq!r}. For "
             "surveys some years apart, number the waves 1, 2, ... and use that as time=."
         )
-    # Each column's changes overwrite the start of the levels, which are not needed again.
-    changes = levels.x.reshape(-1)[: len(levels.x) * len(later)].reshape(len(levels.x), len(later))
-    constant = []
+
+    def read_changes(rows: slice, out: Floats) -> None:
+        levels.x.read(later[rows], out)
+        levels.x.read(earlier[rows], subtracted := np.empty_like(out))
+        out -= subtracted
+
     with np.errstate(all="ignore"):
-        for name, column, out in zip(levels.names, levels.x, changes, strict=True):
-            values = column.take(later)
-            np.subtract(values, column.take(earlier), out=out)
-            if (np.abs(out) <= ROUNDING_NOISE * np.abs(values)).all():
-                constant.append(name)
+        changes = held(Derived((len(levels.x), len(later)), read_changes))
         y = levels.y.take(later) - levels.y.take(earlier)
-    if constant:
+        still = np.ones(len(changes), bool)
+        for rows in row_blocks(changes):  # the first block usually shows that all change
+            block = changes[:, rows]
+            levels.x.read(later[rows], sizes := np.empty_like(block))
+            still &= (np.abs(block) <= ROUNDING_NOISE * np.abs(sizes)).all(axis=1)
+            if not still.any():
+                break
+    if constant := list(compress(levels.names, still)):
         raise InputError(
             f"Differencing absorbs {some(map(repr, constant))}, which never changes within an "
             "entity. Leave it out.",

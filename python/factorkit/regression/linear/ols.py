@@ -10,9 +10,7 @@ import pandas as pd
 
 from factorkit._typing import Table
 from factorkit.errors import InputError, Note
-from factorkit.inference import (
-    Errors,
-)
+from factorkit.inference import Errors
 from factorkit.regression.covariance import linear_covariance
 from factorkit.regression.design.design import Design
 from factorkit.regression.model import (
@@ -138,7 +136,7 @@ def ols(
         ['Intercept', 'priced_1']
     """
     model = Model(data, y, x, options, "classical", intercept=intercept)
-    design = model.design(narrow=True)
+    design = model.design()
     title = f"{'Least' if design.weights is None else 'Weighted least'} squares: {design.response}"
     return LinearResult(title=title, **linear_fields(design, model.errors_of(design)))
 
@@ -154,7 +152,7 @@ def linear_probability(
 ) -> LinearProbabilityResult:
     """Least squares on a response of 0 and 1, with HC1 errors by default. Options are `ols`'s."""
     model = Model(data, y, x, options, "hc1", intercept=intercept)
-    design = model.design(narrow=True)
+    design = model.design()
     check_binary(design)
     fields = linear_fields(design, model.errors_of(design))
     outside = np.count_nonzero(np.abs(fields["fitted"].to_numpy() - 0.5) > 0.5 + EXACT_FIT)

@@ -1,21 +1,26 @@
 """MM fits of cross-sections given as arrays."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from factorkit._checks import check_option
-from factorkit._kernels import kernels
+from factorkit._checks import check_memory, check_option
+from factorkit._kernels import backend, kernels
 from factorkit._kernels.interrupt import run_stoppable
 from factorkit._typing import Bools, Floats, Ints
 from factorkit.errors import InputError
+from factorkit.regression.blocks import StoredColumns
 from factorkit.regression.robust.loss import Loss
 
 Refinement: TypeAlias = Literal["stock", "converged", "quick"]
 
 REFINEMENTS = get_args(Refinement)
 MOST_TERMS = 500
+WORK_COLUMNS = 24  # what the kernel and its caller hold beside the regressors
+MOST_ROUGH_CELLS = 2**26  # of the kernel's copy in single precision
+TWIN_COPIES = 5
 TIED_SHARE_LIMIT = 0.25
 RESCUE_NOTE = (
     "started from a half of the rows that lacks a category, since that lowers the starting scale "
@@ -81,8 +86,24 @@ def mm_seconds(rows: float, terms: int, refinement: str = "stock") -> float:
     return effort * 3e-10 * rows * terms * (terms**2 + 20 * terms + 130)
 
 
+def check_room(rows: int, terms: int) -> None:
+    """Refuse a single fit whose working copy of the design cannot be held."""
+    size = 8.0 * rows * (terms + WORK_COLUMNS) + 4.0 * min(rows * terms, MOST_ROUGH_CELLS)
+    size *= 1 if backend() == "native" else TWIN_COPIES
+    remedy = "Use fewer rows or regressors, or fit each period by itself with fama_macbeth."
+    check_memory(size, f"An MM fit of {rows:,} rows and {terms:,} terms", remedy)
+
+
+def _loadable(x: Floats | StoredColumns) -> tuple[Floats, Callable[[int], None] | None]:
+    """The kernel's `x` and `load`."""
+    if not isinstance(x, StoredColumns):
+        return np.ascontiguousarray(x, np.float64), None
+    loaded = np.empty((1, x.count))
+    return loaded, lambda term: x[term : term + 1].read(slice(None), loaded)
+
+
 def mm_fit(
-    x: Floats,
+    x: Floats | StoredColumns,
     y: Floats,
     loss: Loss,
     *,
@@ -103,9 +124,10 @@ def mm_fit(
     params, roles = np.empty((count, terms)), np.empty((count, terms), np.int8)
     roots = np.empty((count, terms, terms))
     weights, figures, status = np.empty(len(y)), np.empty((count, 7)), np.empty(count, np.int8)
-    x, y = np.ascontiguousarray(x, np.float64), np.ascontiguousarray(y, np.float64)
+    y = np.ascontiguousarray(y, np.float64)
     prior = np.empty(0) if prior is None else np.ascontiguousarray(prior, np.float64)
-    inputs = (x, y, prior, offsets, bool(intercept), loss.table, REFINEMENTS.index(refinement))
+    options = (bool(intercept), loss.table, REFINEMENTS.index(refinement))
+    inputs = (*_loadable(x), y, prior, offsets, *options)
     outputs = (params, roles, roots, weights, figures, status)
     seconds = mm_seconds(len(y), terms, refinement)
     run_stoppable(lambda stop: kernels.mm_fit(*inputs, stop, *outputs), seconds)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,12 @@ from factorkit.regression.robust.fit import (
     MMFits,
     MMStatus,
     Refinement,
+    check_room,
     is_heavily_tied,
     mm_fit,
 )
 from factorkit.regression.robust.loss import Loss, LossName, make_loss
-from factorkit.regression.solver import combine, least_squares
+from factorkit.regression.solver import combine
 from factorkit.sample import Fills, Universe
 
 
@@ -54,6 +55,7 @@ class RobustResult(RegressionResult):
     exact_fit: bool
     _design: Design
     _response: Floats  # the design's own may be a view of the caller's column
+    _large_fitted: Floats | None  # likewise, a large design reads the caller's columns
     _fits: MMFits
     _observed: MMFits | None  # without the rows that have a fill
 
@@ -108,6 +110,8 @@ class RobustResult(RegressionResult):
         return pd.Series(recipe.combine(self.params, source), source.index, name="predicted")
 
     def _fitted(self) -> Floats:
+        if self._large_fitted is not None:
+            return self._large_fitted.copy()
         return combine(self.params.to_numpy(), self._design.x)
 
     def facts(self) -> Mapping[str, object]:
@@ -132,12 +136,10 @@ class RobustResult(RegressionResult):
         term = names[0] if term is None else term
         check_option("term", term, names)
         row = names.index(term)
-        x, means = design.x[row], design.x.mean(axis=1)
+        x, means = design.x[row], np.array([column.mean() for column in design.x])
         line = np.repeat(means[:, None], 2, axis=1)
         line[row] = x.min(), x.max()
-        plain = least_squares(
-            design.x, self._response, intercept=design.intercept, weights=design.weights
-        )
+        plain = design.solve(self._response)
         robust = combine(self.params.to_numpy(), line)
         fits = {self.loss.label: robust, "least squares": combine(plain.params, line)}
         points = pd.Series(
@@ -276,12 +278,13 @@ def robust_regression(
         allow_lookahead=allow_lookahead,
     )
     design = variables.design()
+    check_room(len(design.y), len(design.names))
     fit = partial(
         mm_fit, loss=tuned, prior=design.weights, intercept=design.intercept, refinement=refinement
     )
     fits, observed = fit(design.x, design.y), None
-    if dummies := sum(label in design.names for label in variables.source.fills()):
-        unfilled = np.where(design.x[-dummies:].any(axis=0), np.nan, design.y)
+    if dummies := design.fill_dummies:
+        unfilled = np.where(reduce(np.logical_or, design.x[-dummies:]), np.nan, design.y)
         observed = fit(design.x[:-dummies], unfilled)
     notes = [*design.notes, *review_fit(fits, design.response)]
     terms = _term_index(*design.names).view()
@@ -306,6 +309,7 @@ def robust_regression(
         exact_fit=status == MMStatus.EXACT_FIT,
         _design=design,
         _response=design.y.copy(),
+        _large_fitted=None if isinstance(design.x, np.ndarray) else combine(params, design.x),
         _fits=fits,
         _observed=observed,
     )

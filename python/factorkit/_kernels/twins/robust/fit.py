@@ -1,6 +1,7 @@
 """An MM fit of each cross-section, from the rows to the reported figures."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -26,6 +27,7 @@ FITTED, TOO_FEW_ROWS, EXACT_FIT, UNCONVERGED = range(4)
 
 def mm_fit(
     x: Floats,
+    load: Callable[[int], None] | None,
     y: Floats,
     prior: Floats,
     offsets: Ints,
@@ -46,8 +48,13 @@ def mm_fit(
     was dropped. The figures are the rows, the rank, the S scale, the final scale, the share of
     the loss explained, the share of the commonest response, and whether the start was rescued.
     Setting `stop` from another thread ends the work early. A root times its transpose is the
-    covariance.
+    covariance. Given `load`, `x` has a single row, which load(j) fills with regressor j.
     """
+    if load is not None:
+        loaded, x = x[0], np.empty((params.shape[1] - intercept, len(y)))
+        for term, values in enumerate(x):
+            load(term)
+            values[:] = loaded
     params[:] = roots[:] = weights[:] = figures[:] = np.nan
     roles[:], status[:] = ALIASED, TOO_FEW_ROWS
     for t, (start, end) in enumerate(itertools.pairwise(offsets)):
