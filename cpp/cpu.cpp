@@ -1,7 +1,8 @@
 // A module of its own, because merely loading a variant that the CPU lacks would kill the process.
-#include "cpu.hpp"
-
 #include <Python.h>
+
+// Last: its <cpuid.h> defines a macro that breaks <intrin.h>, which Windows' headers may include.
+#include "cpu.hpp"
 
 namespace {
 

@@ -1,5 +1,8 @@
 """Empirical asset pricing: which signals really predict stock returns?"""
 
+# Now and not on first use, which may come from a thread that has outlived the main one.
+import concurrent.futures.thread  # noqa: F401
+
 import lazy_loader
 
 __version__ = "0.2.0"

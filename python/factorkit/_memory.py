@@ -1,6 +1,5 @@
 """How much memory this process may still take."""
 
-import math
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -50,8 +49,8 @@ def _budgets() -> Iterator[tuple[int, int]]:
 
 @cache
 def memory_limit() -> float:
-    """The most bytes that this process could ever hold."""
-    return min((allowed for allowed, _ in _budgets()), default=math.inf)
+    """The machine's bytes: the one limit that cannot be raised while the process runs."""
+    return psutil.virtual_memory().total
 
 
 def memory_left() -> float:

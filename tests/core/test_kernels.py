@@ -47,6 +47,10 @@ def test_without_the_core_numba_takes_over_with_one_warning(monkeypatch):
         dispatch._load("native")
 
 
+def test_a_twin_compiles_where_numba_has_nowhere_to_keep_it():
+    assert twins.jit.jit(eval("lambda x: 1 / x"))(0.0) == np.inf
+
+
 def test_draws_are_the_same_on_both_back_ends_and_depend_on_seed_and_number_alone():
     with use_backend("native"):
         stream = RandomStream(2**62 + 5)

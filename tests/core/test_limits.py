@@ -54,6 +54,8 @@ resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10*
 check_memory(6e8, "This", "")
 held = numpy.empty(6 * 10**8, bool)
 pytest.raises(fk.InputError, check_memory, 6e8, "This", "")
+resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
+check_memory(3e9, "This", "")
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

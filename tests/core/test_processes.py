@@ -26,6 +26,7 @@ def main_job(**running):
         fk.fama_macbeth(*model, lag=1, **running).period_params,
         fk.fama_macbeth(*model, lag=1, method="mopt", **running).period_params,
         fk.select_characteristics(*model, lag=1, **running).steps[0].maxima,
+        fk.screen_characteristics(*model, lag=1, draws=99, **running).table["robust_slope"],
         fk.rolling_lasso(minutes, **running).forecasts,
     ]
     return np.concatenate([np.ravel(answer) for answer in answers])
@@ -58,7 +59,37 @@ def test_a_dask_cluster_gives_the_local_answer(expected):
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         assert_array_equal(main_job(executor=client.get_executor()), expected)
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)
+        large = scheduler.Scheduler(executor=client).map(  # without Dask's warning at 10 MB
+            len, [(np.zeros(1_500_000),)], seconds_each=1, label=""
+        )
+        assert list(large) == [1_500_000]
     assert min(done.values()) > 0
+
+
+@pytest.mark.spawns
+def test_a_thread_may_outlive_the_main_one():
+    script = """
+import threading, factorkit as fk
+def work():
+    threading.main_thread().join()
+    market = fk.simulate.characteristics(months=12, stocks=400)
+    print([len(fk.impute(market.panel, market.signals, threads=n).data) for n in (None, 2)])
+threading.Thread(target=work).start()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "[4800, 4800]\n", done.stderr
+
+
+@pytest.mark.spawns
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity on this system")
+def test_the_default_threads_are_those_that_the_process_may_use():
+    script = """
+import os
+from factorkit._kernels import Scheduler
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+assert Scheduler().threads == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -1,11 +1,13 @@
 import operator
 import os
+import re
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -95,6 +97,47 @@ def test_an_executors_finished_answers_leave_before_more_tasks_are_made():
     assert list(answers) == list(range(2, 100))
 
 
+class Slow(Executor):
+    """Runs a batch only once its answer is waited for."""
+
+    def __init__(self):
+        self.batch_sizes, self.waiting, self.most_waiting, self.cancelled = [], 0, 0, []
+
+    def submit(self, function, batch):
+        future, number = Future(), len(self.batch_sizes)
+        self.batch_sizes.append(len(batch.contents[1]))
+        self.waiting += 1
+        self.most_waiting = max(self.most_waiting, self.waiting)
+
+        def finish(timeout):
+            self.waiting -= 1
+            future.set_result(function(batch))
+
+        future.exception, future.cancel = finish, lambda: self.cancelled.append(number)
+        return future
+
+
+def test_what_an_executor_holds_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(scheduler, "memory_left", lambda: 400e6)
+    own, shared, block = Slow(), Slow(), np.empty(5_000_000, np.uint8)
+    assert run(len, [(block[:],) for _ in range(240)], executor=own) == [len(block)] * 240
+    assert set(own.batch_sizes) == {3} and own.most_waiting == 4
+    run(len, [(block,)] * 240, executor=shared)
+    assert shared.batch_sizes == [30] * 8
+
+
+def test_after_a_failure_the_last_batch_is_cancelled_first():
+    with pytest.raises(ZeroDivisionError):
+        run(operator.truediv, [(1, 0)] * 4, executor=(executor := Slow()))
+    assert executor.cancelled == [3, 2, 1, 0]
+
+
+def test_a_logger_may_stand_in_for_standard_error(monkeypatch):
+    monkeypatch.setattr("factorkit._kernels.progress.DELAY_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", object())
+    assert run(abs, [(-1,), (-2,)]) == [1, 2]
+
+
 @pytest.mark.parametrize("progress", [True, False, None])
 def test_a_bar_shows_only_when_wanted(progress, capsys, monkeypatch):
     monkeypatch.setattr("factorkit._kernels.progress.DELAY_SECONDS", 0)
@@ -115,7 +158,26 @@ def test_a_job_of_many_calls_has_one_bar(capsys, monkeypatch):
     monkeypatch.setattr("factorkit._kernels.progress.DELAY_SECONDS", 0)
     with JobProgress("Whole job", {"first": 1, "second": 3}, True) as job:
         for stage in job.stages:
-            with job.stage(stage), JobProgress("Inner job", {}, True):
+            with job.stage(stage), JobProgress("Inner job", {"only": 1}, True):
                 run(time.sleep, [(0.04,)] * 4, threads=1, progress=True)
     shown = capsys.readouterr().err
     assert "Whole job:  25%" in shown and "Working:" not in shown and "Inner" not in shown
+
+
+def test_a_jobs_bar_moves_within_a_stage_and_keeps_the_outer_loops_count(capsys, monkeypatch):
+    monkeypatch.setattr("factorkit._kernels.progress.DELAY_SECONDS", 0)
+
+    def period():
+        time.sleep(0.11)  # tqdm draws ten times a second
+        run(abs, [(1,)] * 7, threads=1, progress=False)
+
+    with JobProgress("Job", {"working": 1, "other": 1}, True) as job:
+        with job.stage("working"):
+            run(period, [()] * 2, threads=1)
+        with job.stage("other"), JobProgress("Inner", {"a": 1, "b": 1}, None) as inner:
+            for stage in inner.stages:
+                with inner.stage(stage):
+                    time.sleep(0.11)
+    shown = capsys.readouterr().err
+    assert {"25", "75"} <= set(re.findall(r"(\d+)%", shown))
+    assert "Working 1/2" in shown and "/7" not in shown

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
@@ -18,23 +18,26 @@ _job: ContextVar["JobProgress | None"] = ContextVar("job", default=None)
 def _is_wanted(progress: bool | None) -> bool:
     if progress is not None:
         return progress
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    # A service may have no standard error, or a logger in its place.
+    return "ipykernel" in sys.modules or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
 
 
 class JobProgress:
     """One bar for all that runs inside `with`. `stages` gives each stage's share of the time.
 
-    A job inside another one shows nothing of its own.
+    The bar moves through a stage with the loop of the same name, or with a job inside the stage,
+    which shows nothing of its own.
     """
 
     def __init__(self, label: str, stages: Mapping[Any, float], progress: bool | None) -> None:
-        self.label, self.stages, self.done = label, stages, 0.0
-        self.shown = _is_wanted(progress) and _job.get() is None
+        self.label, self.stages, self.shown = label, stages, _is_wanted(progress)
+        self.outer = _job.get()
         self.deadline = time.monotonic() + DELAY_SECONDS
+        self.done, self.current = 0.0, ""
         self.bar: Any = None
 
     def __enter__(self) -> Self:
-        self.token = _job.set(_job.get() or self)
+        self.token = _job.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,23 +46,32 @@ class JobProgress:
             self.bar.close()
 
     @contextmanager
-    def stage(self, name: Hashable) -> Iterator[None]:
-        self.show(str(name))
+    def stage(self, name: str) -> Iterator[None]:
+        self.current = name
+        self.show(name, 0)
         yield
         self.done += self.stages[name]
 
-    def show(self, doing: str) -> None:
-        if not self.shown or time.monotonic() < self.deadline:
-            return
-        if self.bar is None:
-            from tqdm.auto import tqdm
+    def count(self, label: str, done: int, count: int) -> None:
+        share = done / count if label.lower() == self.current else 0
+        self.show(f"{label} {done:,}/{count:,}", share)
 
-            total = sum(self.stages.values())
-            self.bar = tqdm(
-                desc=self.label, total=total, leave=False, bar_format=JOB_FORMAT, miniters=0
-            )
-        self.bar.set_postfix_str(doing, refresh=False)
-        self.bar.update(self.done - self.bar.n)
+    def show(self, doing: str | None, share_of_stage: float) -> None:
+        """Without `doing`, the words stay as they are and the clock goes on."""
+        within = share_of_stage * self.stages.get(self.current, 0)
+        share = (self.done + within) / sum(self.stages.values())
+        if self.outer is not None:
+            self.outer.show(doing, share)
+        elif self.shown and time.monotonic() >= self.deadline:
+            if self.bar is None:
+                from tqdm.auto import tqdm
+
+                self.bar = tqdm(
+                    desc=self.label, total=100, leave=False, bar_format=JOB_FORMAT, miniters=0
+                )
+            if doing:
+                self.bar.set_postfix_str(doing, refresh=False)
+            self.bar.update(max(int(100 * share) - self.bar.n, 0))
 
 
 def with_progress(
@@ -67,7 +79,10 @@ def with_progress(
 ) -> Iterator[Answer]:
     if job := _job.get():
         for done, answer in enumerate(answers, 1):
-            job.show(f"{label} {done:,}/{count:,}")
+            if progress is False:  # an inner loop must not hide the count of the one around it
+                job.show(None, 0)
+            else:
+                job.count(label, done, count)
             yield answer
         return
     deadline = time.monotonic() + DELAY_SECONDS

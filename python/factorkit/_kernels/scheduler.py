@@ -4,32 +4,39 @@ Callers cut their work into tasks by the data's shape alone, and results come ba
 answer never depends on the threads or the executor.
 """
 
-import itertools
+import math
 import os
-import pickle
 import sys
 import threading
-import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
 
 from factorkit._checks import check_integer
+from factorkit._kernels.batches import (
+    Batches,
+    Parcel,
+    Task,
+    large_batches_allowed,
+    local_batches,
+    sent_batches,
+)
 from factorkit._kernels.interrupt import wait_for
 from factorkit._kernels.progress import with_progress
+from factorkit._memory import memory_left
 from factorkit.errors import InputError
 
 Answer = TypeVar("Answer")
-Task = tuple[Any, ...]
 
 INLINE_SECONDS = 0.001  # below this, waking a thread costs more than it saves
 THREAD_BATCH_SECONDS = 0.02
 EXECUTOR_BATCH_SECONDS = 0.5  # a cluster spends about 13 ms on each submission
 EXECUTOR_BATCHES_IN_FLIGHT = 256
+MEMORY_SHARE_IN_FLIGHT = 1 / 8  # of what is free; a local cluster holds several copies of a batch
 MOST_THREADS = 1024
 
 
@@ -121,30 +128,12 @@ def _thread_pool(threads: int) -> ThreadPoolExecutor:
         return _state.pools[threads]
 
 
-class _Parcel:
-    """What goes to a worker or comes back. Dask would search, hash and misalign bare arrays."""
-
-    def __init__(self, contents: Any) -> None:
-        self.contents = contents
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Protocol 5 would hand arrays over as raw buffers, at any address.
-        return _open_parcel, (pickle.dumps(self.contents, protocol=4),)
-
-    def __dask_tokenize__(self) -> str:
-        return uuid.uuid4().hex
-
-
-def _open_parcel(packed: bytes) -> _Parcel:
-    return _Parcel(pickle.loads(packed))
-
-
-def _run_batch(batch: _Parcel) -> _Parcel:
+def _run_batch(batch: Parcel) -> Parcel:
     function, tasks = batch.contents
     _worker.busy = True
     try:
         with single_threaded_blas():
-            return _Parcel([function(*task) for task in tasks])
+            return Parcel([function(*task) for task in tasks])
     finally:
         _worker.busy = False
 
@@ -152,23 +141,30 @@ def _run_batch(batch: _Parcel) -> _Parcel:
 def _run_pooled(
     pool: Executor,
     function: Callable[..., Answer],
-    tasks: Iterator[Task],
-    batch_size: int,
-    in_flight: int,
+    batches: Batches,
+    most_batches: int,
+    most_bytes: float = math.inf,
 ) -> Generator[Answer, None, None]:
-    pending: deque[Future[_Parcel]] = deque()
+    pending: deque[Future[Parcel]] = deque()
+    sizes: deque[int] = deque()
     try:
-        while batch := list(itertools.islice(tasks, batch_size)):
-            pending.append(pool.submit(_run_batch, _Parcel((function, batch))))
+        for batch, size in batches:
+            with large_batches_allowed() if size else nullcontext():
+                pending.append(pool.submit(_run_batch, Parcel((function, batch))))
+            sizes.append(size)
             # Finished answers leave at once, so that they do not pile up and a failure shows early.
-            while pending and (len(pending) >= in_flight or pending[0].done()):
+            while pending and (
+                len(pending) >= most_batches or sum(sizes) > most_bytes or pending[0].done()
+            ):
                 yield from wait_for(pending[0]).contents
                 pending.popleft()
+                sizes.popleft()
         while pending:
             yield from wait_for(pending[0]).contents
             pending.popleft()
     finally:
-        for future in pending:
+        # From the back, or the workers would start each batch just before it is cancelled.
+        for future in reversed(pending):
             future.cancel()
 
 
@@ -181,10 +177,9 @@ class Scheduler:
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> None:
-        if threads is None:
-            self.threads = available_cores()
-        else:
-            self.threads = check_integer("threads", threads, 1, MOST_THREADS)
+        self._threads = (
+            None if threads is None else check_integer("threads", threads, 1, MOST_THREADS)
+        )
         if hasattr(executor, "get_executor"):  # a Dask client
             executor = executor.get_executor()  # type: ignore[union-attr]
         if isinstance(executor, type) or not (executor is None or hasattr(executor, "submit")):
@@ -194,6 +189,11 @@ class Scheduler:
             )
         self.executor = executor
         self.progress = progress
+
+    @property
+    def threads(self) -> int:
+        """One for a thread that outlives the main one, since Python has then closed every pool."""
+        return (self._threads or available_cores()) if threading.main_thread().is_alive() else 1
 
     def map(
         self,
@@ -225,8 +225,14 @@ class Scheduler:
         nested = getattr(_worker, "busy", False)
         if self.executor is not None and not nested:
             size = max(1, min(int(EXECUTOR_BATCH_SECONDS / seconds), count // 8))
-            return _run_pooled(self.executor, function, tasks, size, EXECUTOR_BATCHES_IN_FLIGHT)
-        if nested or self.threads == 1 or count < 2 or count * seconds < INLINE_SECONDS:
+            batches, room = sent_batches(tasks, size), MEMORY_SHARE_IN_FLIGHT * memory_left()
+            return _run_pooled(self.executor, function, batches, EXECUTOR_BATCHES_IN_FLIGHT, room)
+        if (
+            nested
+            or count < 2
+            or count * seconds < INLINE_SECONDS
+            or (threads := self.threads) == 1
+        ):
             return (function(*task) for task in tasks)
-        size = max(1, min(int(THREAD_BATCH_SECONDS / seconds), count // (4 * self.threads)))
-        return _run_pooled(_thread_pool(self.threads), function, tasks, size, 3 * self.threads)
+        size = max(1, min(int(THREAD_BATCH_SECONDS / seconds), count // (4 * threads)))
+        return _run_pooled(_thread_pool(threads), function, local_batches(tasks, size), 3 * threads)
