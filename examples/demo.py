@@ -39,7 +39,7 @@ folder.mkdir(parents=True, exist_ok=True)
 market.frame.to_parquet(folder / "simulated.parquet")
 arguments = (
     f"study {folder / 'simulated.parquet'} --entity permno --time date --return ret --lag 1 "
-    f"--cost 0.002 --title Simulated --output {folder / 'report.html'}"
+    f"--cost 0.002 --output {folder / 'report.html'}"
 )
 print(f"$ factorkit {arguments}\n")
 status = command_line(arguments.split())

@@ -23,7 +23,7 @@ MARKETS = {
 NOTES = [
     "The paper finds no gain with 0 or 75 true predictors.",
     "The 75 loadings have the same sum of sizes, or of squares, as five of 0.19.",
-    "We do not reproduce the paper's true-predictor figure; see docs/forecast-evaluation.md.",
+    "We do not reproduce the paper's true-predictor figure; see docs/accuracy.md.",
 ]
 PUBLISHED = {
     "LASSO adj. R², %": 0.281,

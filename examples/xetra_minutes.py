@@ -1,4 +1,4 @@
-"""Forecast every stock in every minute of a trading day, from a file of last prices.
+"""Run the published 30-minute LASSO for every stock and minute of a day, from last prices.
 
     python examples/xetra_minutes.py xetra_2018-03-21_close_1min.csv
 

@@ -179,3 +179,14 @@ def test_noise_is_seldom_called_a_signal(market):
             fk.study(noise, "ret", market.signals, lag=1, method="median", draws=99).survivors
         )
     assert found <= 1
+
+
+def test_it_warns_of_a_bad_price_that_only_a_longer_holding_meets(market, paper):
+    frame = market.frame.sort_values("date")
+    stock = frame.groupby("permno").size().idxmax()
+    rows = frame.index[frame["permno"] == stock]
+    frame["listed"] = ~frame.index.isin(rows[21:])
+    frame.loc[rows[20], "priced_1"], frame.loc[rows[22], "ret"] = 99, 500
+    panel = fk.Panel(frame, entity="permno", time="date")
+    page = fk.signal_study(panel, "ret", "priced_1", lag=1, universe="listed").to_html()
+    assert "far more volatile" in page and "far more volatile" not in paper.to_html()

@@ -76,6 +76,7 @@ def test_the_page_opens_with_what_survives_and_what_it_earns(market, factors, te
     blend = fk.combine_signals(filled, "ret", market.signals, min_periods=23, **options)
     opening = text[: text.index("What survives luck")]
     assert "1 of 3 signals survives the test against luck: B/M." in opening
+    assert "Buy high B/M" in opening and "<0.001" in text
     assert "Sorted alone, useless_" in opening  # they are correlated with it
     gross, net = 100 * sort.spread.mean(), 100 * sort.net_spread.mean()
     assert f"{gross:.2f}% a month before costs, and {net:.2f}% after" in opening
@@ -131,6 +132,28 @@ def test_it_says_when_a_few_bad_prices_carry_a_spread(market):
     spread = fk.portfolio_sort(capped, "ret", "signal", lag=0).spread
     assert paper.capped[0] == pytest.approx(spread.mean())
     assert fk.signal_study(market.panel, "ret", "priced_1", lag=1, bins=5).capped is None
+
+
+def test_the_headline_warns_of_a_survivor_that_bad_prices_carry(market):
+    rng, frame = np.random.default_rng(0), market.frame
+    signal = rng.random(len(frame))
+    returns = 0.02 * signal + rng.normal(0, 0.02, len(frame))
+    highest = frame.assign(signal=signal).groupby("date")["signal"].idxmax().to_numpy()[::6]
+
+    def headline():
+        panel = market.panel.with_columns({"signal": signal, "ret": returns.copy()})
+        return fk.study(panel, "ret", ["signal"], lag=0, draws=99).verdict[0]
+
+    assert headline() == "signal survives the test against luck."
+    returns[highest] = 9
+    assert headline().endswith("luck. But the spread on signal may come from bad prices.")
+
+
+def test_a_study_that_cannot_fit_is_refused_before_any_work(market, monkeypatch):
+    size = market.frame[market.signals].to_numpy().nbytes
+    monkeypatch.setattr("factorkit._checks.memory_limit", lambda: 1.5 * size)
+    with pytest.raises(fk.InputError, match="This study needs"):
+        fk.study(market.panel, "ret", market.signals, lag=1)
 
 
 def test_a_leading_return_and_an_executor_change_nothing(market):

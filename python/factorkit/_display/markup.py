@@ -144,7 +144,7 @@ class Markup:
 # Stars and closing parentheses hang outside their column, so that the digits line up.
 def _html_figure(text: str) -> str:
     kind = "stars" if text.endswith("*") else "hang"
-    return re.sub(r"[*)]+$", rf'<span class="{kind}">\g<0></span>', text)
+    return re.sub(r"[*)]+$", rf'<span class="{kind}">\g<0></span>', html.escape(text))
 
 
 def _latex_figure(text: str) -> str:

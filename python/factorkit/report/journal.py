@@ -24,6 +24,7 @@ def star_legend(levels: Sequence[float] = STAR_LEVELS) -> str:
 
 
 T_NOTE = f"t-statistics are in parentheses; {star_legend()}."
+TURNOVER_NOTE = "Turnover is the share of the long side that is replaced, plus that of the short."
 
 
 def figure(
@@ -32,6 +33,11 @@ def figure(
     if pd.isna(value):
         return Figure("")
     return Figure(f"{value:{style}}{'*' * sum(pvalue < level for level in stars)}")
+
+
+def luck_pvalue(pvalue: float) -> Figure:
+    """Random draws can show that a p-value is small, but never that it is 0."""
+    return Figure("<0.001") if pvalue < 0.001 else figure(pvalue, ".3f")
 
 
 def beneath(value: float, style: str = "z.2f") -> Figure:
@@ -92,11 +98,11 @@ class JournalTable:
     def figures(self, label: str, values: Iterable[float], style: str = "z.2f") -> None:
         self.rows.append((label, [figure(value, style) for value in values]))
 
-    def estimates(self, label: str, table: pd.DataFrame, scale: Any = 1.0, below: str = "") -> None:
+    def estimates(self, label: str, table: pd.DataFrame, scale: Any = 1.0) -> None:
         """`table` has a row for each column here, with the estimate first, `tstat` and `pvalue`."""
         pairs = zip(table.iloc[:, 0].to_numpy(float) * scale, table["pvalue"], strict=True)
         self.rows.append((label, [figure(value, pvalue=pvalue) for value, pvalue in pairs]))
-        self.rows.append((below, [beneath(tstat) for tstat in table["tstat"]]))
+        self.rows.append(("", [beneath(tstat) for tstat in table["tstat"]]))
 
     def frame(self) -> pd.DataFrame:
         labels, cells = zip(*self.rows, strict=True)
@@ -134,3 +140,12 @@ def with_pvalues(estimates: Any, tstats: Any, periods: Any) -> pd.DataFrame:
     estimates, tstats = np.asarray(estimates, float), np.asarray(tstats, float)
     pvalues = two_sided_pvalues(tstats, np.asarray(periods, float) - 1)
     return pd.DataFrame({"estimate": estimates, "tstat": tstats, "pvalue": pvalues})
+
+
+def returns_table(rows: pd.DataFrame, columns: Iterable[Any], words: Wording) -> JournalTable:
+    """Mean returns and alphas, from rows of a sort's table."""
+    table = JournalTable(columns)
+    table.estimates("Mean return", rows[["mean", "tstat", "pvalue"]], words.scale)
+    for model, pair in alpha_rows(rows).items():
+        table.estimates(words.alpha(model), with_pvalues(*pair, rows["periods"]), words.scale)
+    return table

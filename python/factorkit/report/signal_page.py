@@ -15,20 +15,22 @@ from factorkit.pricing.sorts.result import REVERSE_SPREAD
 from factorkit.report.findings import SignalFindings
 from factorkit.report.journal import (
     T_NOTE,
+    TURNOVER_NOTE,
     JournalTable,
     Wording,
     alpha_rows,
     figure,
     listed,
-    with_pvalues,
+    returns_table,
 )
 from factorkit.report.page import Chart, Exhibit, Page, PageSection
+from factorkit.report.stages import left_out
 from factorkit.signals.screen_result import CLEAR_T, SINGLE_T, TYPICAL_STOCK, disagrees
 
 METHODS = {"ls": "Least squares", "mopt": "mOpt"}
 POWERS = {-6: "millionths", -3: "thousandths", 3: "thousands", 6: "millions", 9: "billions"}
-TURNOVER_NOTE = f"{T_NOTE} Turnover adds up the shares of both legs that are replaced."
-MEAN = ["mean", "tstat", "pvalue"]
+TRADING_NOTE = f"{T_NOTE} {TURNOVER_NOTE}"
+WILD_VOLATILITY = 2  # times the main spread's; a longer holding should be calmer, if anything
 
 
 def _direction(sort: PortfolioSort) -> int:
@@ -122,22 +124,13 @@ def _on_regressions(found: SignalFindings, spread_tstat: float) -> str:
     return " ".join(sentences)
 
 
-def _returns(rows: pd.DataFrame, columns: list[str], words: Wording) -> JournalTable:
-    """Mean returns and alphas, from rows of a sort's table."""
-    table = JournalTable(columns)
-    table.estimates("Mean return", rows[MEAN], words.scale)
-    for model, pair in alpha_rows(rows).items():
-        table.estimates(words.alpha(model), with_pvalues(*pair, rows["periods"]), words.scale)
-    return table
-
-
 def _headings(sort: PortfolioSort) -> list[str]:
     return ["Low", *map(str, sort.returns.columns[1:-1]), "High", "High − Low"]
 
 
 def portfolios(found: SignalFindings) -> Exhibit:
     sort, words = found.sort, found.wording
-    table = _returns(sort.table, _headings(sort), words)
+    table = returns_table(sort.table, _headings(sort), words)
     table.figures("Volatility", words.scale * sort.table["volatility"])
     table.figures("Sharpe ratio", sort.table["sharpe"])
     table.figures("Stocks", sort.table["stocks"], ",.0f")
@@ -205,7 +198,7 @@ def _description(found: SignalFindings) -> PageSection:
         "Each is a mean over periods. Coverage is the share of the universe's rows with an "
         "observed value, and persistence the correlation of a stock's rank with its earlier one."
     )
-    guide = "A skewed signal lets a few stocks decide a slope. A stable one trades little."
+    guide = "A skewed signal lets a few stocks decide a slope. A persistent one is cheap to trade."
     return PageSection("The signal", guide, [Exhibit("Summary statistics", table, note)])
 
 
@@ -218,7 +211,7 @@ def _size_groups(found: SignalFindings) -> PageSection:
     table = JournalTable(columns)
     for heading, portfolio in zip(_headings(sort), sort.returns.columns, strict=False):
         table.figures(heading, words.scale * cells["mean"].xs(portfolio, level=1))
-    spreads = _returns(groups, columns, words).rows
+    spreads = returns_table(groups, columns, words).rows
     table.rows += [("High − Low", spreads[0][1]), *spreads[1:]]
     caption = f"Sorts within groups of {words.name(groups.index.name)}, in {words.unit}"
     guide = "A spread that lives only in small stocks is hard to trade."
@@ -229,11 +222,17 @@ def _holding(found: SignalFindings) -> PageSection:
     rows, words = found.holding, found.wording
     if rows.empty:
         return PageSection("Holding periods", "No holding period could be tested.")
-    table = _returns(rows, [f"{k} {words.period}{'s' * (k > 1)}" for k in rows.index], words)
+    table = returns_table(rows, [f"{k} {words.period}{'s' * (k > 1)}" for k in rows.index], words)
+    table.figures("Volatility", words.scale * rows["volatility"])
     table.figures("Turnover", rows["turnover"], ".0%")
     guide = "A portfolio is formed each period and held for several. The return is their mean."
+    if (rows["volatility"] > WILD_VOLATILITY * found.sort.table.loc[SPREAD, "volatility"]).any():
+        guide += (
+            " Held for longer, this spread is far more volatile: check its stocks' later "
+            "returns for bad prices."
+        )
     caption = f"High less low by holding period, in {words.unit}"
-    return PageSection("Holding periods", guide, [Exhibit(caption, table.frame(), TURNOVER_NOTE)])
+    return PageSection("Holding periods", guide, [Exhibit(caption, table.frame(), TRADING_NOTE)])
 
 
 def _costs(found: SignalFindings) -> PageSection:
@@ -241,16 +240,16 @@ def _costs(found: SignalFindings) -> PageSection:
     if sort.net_table is None:
         return PageSection("Trading costs", "It needs cost=.")
     gross = sort.table.loc[[SPREAD]].copy()
-    signed = [name for name in gross if name in MEAN[:2] or name.startswith("alpha")]
+    signed = [name for name in gross if name.startswith(("mean", "tstat", "alpha"))]
     gross[signed] *= sign
     net = sort.net_table.loc[[SPREAD if sign > 0 else REVERSE_SPREAD]]
     rows = pd.concat([gross[net.columns.intersection(gross.columns)], net])
-    table = _returns(rows, ["Before costs", "After costs"], words)
+    table = returns_table(rows, ["Before costs", "After costs"], words)
     table.figures("Sharpe ratio", [sign * gross["sharpe"].iloc[0], net["sharpe"].iloc[0]])
     caption = f"{'High less low' if sign > 0 else 'Low less high'}, in {words.unit}"
     table.figures("Turnover", [gross["turnover"].iloc[0]] * 2, ".0%")
     guide = "Each stock pays the one-way cost on the weight that is traded."
-    return PageSection("Trading costs", guide, [Exhibit(caption, table.frame(), TURNOVER_NOTE)])
+    return PageSection("Trading costs", guide, [Exhibit(caption, table.frame(), TRADING_NOTE)])
 
 
 def _curve(grid: SortGrid, main: float, words: Wording) -> Chart:
@@ -340,9 +339,7 @@ def page(found: SignalFindings) -> Page:
     settings, dates = found.sort.settings, found.sort.spread.dropna().index
     subtitle = f"Returns from {dates[0]} to {dates[-1]}. {found.wording.stocks(settings)}"
     shown = {section.guide for section in sections}
-    omitted = [
-        f"{part} is left out. {why}" for part, why in found.omitted.items() if why not in shown
-    ]
+    omitted = left_out({part: why for part, why in found.omitted.items() if why not in shown})
     return Page(
         found.title,
         subtitle,

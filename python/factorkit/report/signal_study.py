@@ -28,7 +28,7 @@ from factorkit.report.findings import SignalFindings
 from factorkit.report.journal import Labels, Wording, read_units
 from factorkit.report.page import Page, Report
 from factorkit.report.rivals import rival_returns, span
-from factorkit.report.stages import Omissions, unused_name
+from factorkit.report.stages import Omissions, left_out, unused_name
 from factorkit.sample import Fills, Sample, Universe
 
 STOCKS_FOR_FIVE_GROUPS = 500  # 20 in each of the 25 cells
@@ -64,9 +64,9 @@ class SignalStudy(SignalFindings, Report):
 
     def summary(self) -> Summary:
         facts = {**signal_page.verdict(self), **self.sort.settings}
-        omitted = [f"{part} is left out. {reason}" for part, reason in self.omitted.items()]
+        notes = [*self.notes, *left_out(self.omitted)]
         table = signal_page.portfolios(self)
-        return Summary(self.title, facts, {table.caption: table.table}, [*self.notes, *omitted])
+        return Summary(self.title, facts, {table.caption: table.table}, notes)
 
     def plot(self, ax: Axes = None) -> Axes:
         """The running sum of the spread and its legs."""
@@ -113,6 +113,7 @@ def signal_study(
     """Put one signal through a referee's tests; `save(path)` gives the paper as HTML or LaTeX.
 
     Args:
+        returns, signal: the columns of the return and of the signal to test.
         lag: 1 pairs last period's signal with this period's return; 0 says that the rows are
             aligned already, as they are for a leading return.
         weights, bins, universe, breakpoints, factors, risk_free, cost, fills: as in

@@ -1,6 +1,6 @@
 """Parts of a report that the data may not support."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from factorkit.errors import InputError
@@ -25,6 +25,10 @@ class Omissions(dict[str, str]):
                 raise
             self[stage] = str(error)
             return None
+
+
+def left_out(omitted: Mapping[str, str]) -> list[str]:
+    return [f"{stage} is left out. {reason}" for stage, reason in omitted.items()]
 
 
 def unused_name(panel: Panel, name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Unpack, get_args
 import numpy as np
 import pandas as pd
 
-from factorkit._checks import check_integer, check_names, check_option
+from factorkit._checks import check_integer, check_memory, check_names, check_option
 from factorkit._display import Axes, Summary
 from factorkit._kernels import DEFAULT_SEED, JobProgress, check_seed
 from factorkit._typing import Notes, Seed
@@ -33,7 +33,7 @@ from factorkit.report.extremes import Extremes, shrunken
 from factorkit.report.findings import Findings
 from factorkit.report.journal import Labels, Wording, read_units
 from factorkit.report.page import Page, Report
-from factorkit.report.stages import Omissions, unused_name
+from factorkit.report.stages import Omissions, left_out, unused_name
 from factorkit.sample import Sample, Universe
 from factorkit.sample.universe import subset_columns
 from factorkit.selection import select_characteristics
@@ -42,8 +42,16 @@ from factorkit.signals import SignalBlend, combine_signals, screen_characteristi
 SCORED_CELLS = 20_000_000  # of the accuracy check, which pins each error to about 1%
 MOST_STEPS = 15  # each is a pass over the panel, and no reader wants a longer list
 LEARNING_PERIODS = 36
+SIGNAL_COPIES = 2  # held at once, at the least: the filled signals and their ranks
 # Rough shares of the time on a wide panel, for the progress bar.
-STAGES = {"filling": 45, "accuracy": 5, "screen": 30, "joint fit": 5, "blend": 5, "selection": 10}
+STAGES = {
+    "filtering": 45,
+    "accuracy": 5,
+    "screen": 30,
+    "joint fit": 5,
+    "blend": 5,
+    "selection": 10,
+}
 
 
 class SortsOnDemand(Mapping[Hashable, PortfolioSort]):
@@ -96,8 +104,7 @@ class Study(Findings, Report):
     def summary(self) -> Summary:
         lines = dict(zip(("Answer", "Earned", "Blend"), study_page.headlines(self), strict=True))
         facts = {name: line for name, line in lines.items() if line} | dict(self.facts)
-        omitted = [f"{stage} is left out. {reason}" for stage, reason in self.omitted.items()]
-        notes = [*study_page.caveats(self), *self.notes, *omitted]
+        notes = [*study_page.caveats(self), *self.notes, *left_out(self.omitted)]
         return Summary(self.title, facts, study_page.summary_tables(self), notes)
 
     def plot(self, ax: Axes = None) -> Axes:
@@ -119,7 +126,7 @@ def _fill(panel: Panel, names: list[Any], method: Method, running: dict[str, Any
     if imputation.lookahead:
         raise InputError(
             f"With method={method!r} these signals are filled from later periods, which is "
-            "look-ahead. Use a causal method such as 'kalman', and no return that leads.",
+            "look-ahead. Use a method such as 'kalman', on columns that were known in time.",
             kind="look-ahead",
             columns=names,
         )
@@ -177,6 +184,7 @@ def study(
     The return is never an input to the filling, and a method that looks ahead is refused.
 
     Args:
+        returns: the column of the return.
         signals: columns to test. By default every numeric one that has no other role, except those
             whose names suggest a code or a return; the notes list them.
         lag: 1 pairs last period's signals with this period's return; 0 says that the rows are
@@ -208,6 +216,8 @@ def study(
     names = study_signals(
         panel, returns, signals, lag, [weights, *cost_columns(cost), *held, *roles], notes
     )
+    size = SIGNAL_COPIES * sum(panel.stored(name, []).nbytes for name in names)
+    check_memory(size, "This study", "Study fewer signals at a time.")
     groups = [name for name in held if is_categorical(panel.series(name))]
     held = [name for name in held if name not in names]
     stocks: dict[str, Any] = {"lag": lag, "universe": universe}
@@ -241,7 +251,7 @@ def study(
     omitted, accuracy = Omissions(), None
 
     with JobProgress("Study", STAGES, progress) as job:
-        with job.stage("filling"):
+        with job.stage("filtering"):
             missing = missingness(panel, names, size=weights, threads=threads, progress=progress)
             has_gaps = bool(missing.by_column.iloc[:, 0].any())
             imputation = _fill(panel, names, method if has_gaps else "median", running)

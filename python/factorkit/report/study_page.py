@@ -1,23 +1,28 @@
 """The report on many signals: the answer first, then the evidence, and the gaps last."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from factorkit._display import plots
+from factorkit._display.markup import Figure
 from factorkit.pricing.performance import SPREAD
 from factorkit.report.findings import Findings
 from factorkit.report.journal import (
     T_NOTE,
+    TURNOVER_NOTE,
     JournalTable,
     Wording,
     alpha_rows,
     figure,
+    luck_pvalue,
+    returns_table,
     with_pvalues,
 )
 from factorkit.report.page import Chart, Exhibit, Page, PageSection
+from factorkit.report.stages import left_out
 from factorkit.signals import CharacteristicScreen, SignalBlend
 from factorkit.signals.screen_result import SINGLE_T, TYPICAL_STOCK, disagrees
 
@@ -46,12 +51,16 @@ def _answer(found: Findings) -> str:
         return "The data are too few to tell any signal from luck."
     if not chosen:
         return f"No signal survives the test against luck, of {count:,} tried."
+    words = found.wording
     cut_short = found.selection.steps[-1].passed and len(chosen) < count
     verb = "survives" if len(chosen) == 1 else "survive"
-    if count == 1:
-        return f"{found.wording.names(chosen)} survives the test against luck."
     share = f"{'At least ' * cut_short}{len(chosen):,} of {count:,} signals"
-    return f"{share} {verb} the test against luck: {found.wording.names(chosen)}."
+    text = f"{share} {verb} the test against luck: {words.names(chosen)}."
+    if count == 1:
+        text = f"{words.names(chosen)} survives the test against luck."
+    if carried := [name for name in chosen if words.name(name) in found.capped]:
+        text += f" But the spread on {words.names(carried, 3)} may come from bad prices."
+    return text
 
 
 def _earned(found: Findings, screen: CharacteristicScreen) -> str:
@@ -62,7 +71,7 @@ def _earned(found: Findings, screen: CharacteristicScreen) -> str:
         text = f"The best spread, buying {_side(best['mean'])} {words.name(name)}, is {earned}"
         if "net_mean" in rows:
             text += f", or {_span(rows['net_mean'].head(1), words)} after costs"
-        luck = f" After allowing for luck, its p is {best['adjusted_pvalue']:.3f}."
+        luck = f" After allowing for luck, its p is {luck_pvalue(best['adjusted_pvalue'])}."
         return f"{text}.{luck if np.isfinite(best['adjusted_pvalue']) else ''}"
     subject = "Its portfolios" if len(rows) == 1 else "Their portfolios"
     if len(rows) < len(found.survivors):
@@ -152,12 +161,11 @@ def _leaders(found: Findings, screen: CharacteristicScreen) -> Exhibit:
     for place, (name, sign) in enumerate(zip(rows.index, signs, strict=True)):
         means, tstats = np.transpose([(m.iloc[place], t.iloc[place]) for m, t in measures.values()])
         cells = with_pvalues(means, tstats, rows["periods"].iloc[place])
-        table.estimates(words.name(name), cells, words.scale, f"buying {_side(sign)}")
+        table.estimates(f"Buy {_side(sign)} {words.name(name)}", cells, words.scale)
     note = "Each signal is traded alone, in the direction that earned in this sample. "
     note += "Alphas are before costs. " * bool(alpha_rows(rows))
-    return Exhibit(
-        f"{caption}, in {words.unit}", table.frame(), f"{note}{T_NOTE} Stars ignore luck."
-    )
+    note += f"{T_NOTE} The stars do not allow for the number of signals tried."
+    return Exhibit(f"{caption}, in {words.unit}", table.frame(), note)
 
 
 def _survivors_first(found: Findings, screen: CharacteristicScreen) -> pd.DataFrame:
@@ -170,29 +178,32 @@ def _survivors_first(found: Findings, screen: CharacteristicScreen) -> pd.DataFr
     return rows.assign(label=marked)
 
 
-def _by_signal(rows: pd.DataFrame, columns: dict[str, tuple[pd.Series, str]]) -> pd.DataFrame:
-    cells = {name: [figure(v, style) for v in values] for name, (values, style) in columns.items()}
-    return pd.DataFrame(cells, rows["label"].tolist(), dtype=object)
+def _figures(values: Iterable[float], style: str = "z.2f") -> list[Figure]:
+    return [figure(value, style) for value in values]
+
+
+def _by_signal(rows: pd.DataFrame, columns: dict[str, list[Figure]]) -> pd.DataFrame:
+    return pd.DataFrame(columns, rows["label"].tolist(), dtype=object)
 
 
 def _spreads(rows: pd.DataFrame, words: Wording) -> Exhibit:
     columns = {
-        "Spread": (rows["mean"] * words.scale, "z.2f"),
-        "t": (rows["tstat"], "z.2f"),
-        "p after luck": (rows["adjusted_pvalue"], ".3f"),
+        "Spread": _figures(rows["mean"] * words.scale),
+        "t": _figures(rows["tstat"]),
+        "p after luck": [luck_pvalue(p) for p in rows["adjusted_pvalue"]],
     }
-    note = "Turnover adds up the shares of both legs that are replaced."
+    note = TURNOVER_NOTE
     if "net_mean" in rows:
-        columns["After costs"] = rows["net_mean"] * words.scale, "z.2f"
+        columns["After costs"] = _figures(rows["net_mean"] * words.scale)
         note += " After costs, each signal is traded in the direction that earned."
-    columns["Turnover"] = rows["turnover"], ".0%"
+    columns["Turnover"] = _figures(rows["turnover"], ".0%")
     for model, (_, tstats) in alpha_rows(rows).items():
-        columns[f"t, {words.alpha(model, alone='alpha')}"] = tstats, "z.2f"
+        columns[f"t, {words.alpha(model, alone='alpha')}"] = _figures(tstats)
     if "observed_tstat" in rows:
-        columns["t, observed only"] = rows["observed_tstat"], "z.2f"
+        columns["t, observed only"] = _figures(rows["observed_tstat"])
         note += " Observed only leaves out the stocks whose signal was filled in."
     if rows["periods"].nunique() > 1:
-        columns["Periods"] = rows["periods"], ",.0f"
+        columns["Periods"] = _figures(rows["periods"], ",.0f")
         note += " Tied values or a lack of data can leave a period without a spread."
     caption = f"High less low, one signal at a time, in {words.unit}"
     return Exhibit(caption, _by_signal(rows, columns), note)
@@ -200,9 +211,9 @@ def _spreads(rows: pd.DataFrame, words: Wording) -> Exhibit:
 
 def _slopes(found: Findings, rows: pd.DataFrame) -> Exhibit:
     columns = {
-        "IC": (rows["ic"], "z.3f"),
-        "t alone, LS": (rows["slope_tstat"], "z.2f"),
-        "t alone, mOpt": (rows["robust_tstat"], "z.2f"),
+        "IC": _figures(rows["ic"], "z.3f"),
+        "t alone, LS": _figures(rows["slope_tstat"]),
+        "t alone, mOpt": _figures(rows["robust_tstat"]),
     }
     note = (
         "IC is the mean rank correlation with the return. Slopes are Fama-MacBeth's on the "
@@ -210,7 +221,7 @@ def _slopes(found: Findings, rows: pd.DataFrame) -> Exhibit:
         "alike and beside any controls. A t alone takes one signal at a time."
     )
     if found.joint is not None:
-        columns["t joint, LS"] = found.joint.tstats.reindex(rows.index), "z.2f"
+        columns["t joint, LS"] = _figures(found.joint.tstats.reindex(rows.index))
         note += " Only the joint t holds all the other signals fixed."
     return Exhibit("Correlations and slopes", _by_signal(rows, columns), note)
 
@@ -261,10 +272,7 @@ def _blend(found: Findings) -> PageSection:
         return PageSection(heading, found.omitted.get("The blend", "No period could be sorted."))
     versions = {"Before costs": blend.sort.table, "After costs": blend.sort.net_table}
     rows = pd.DataFrame({n: t.loc[SPREAD] for n, t in versions.items() if t is not None}).T
-    table = JournalTable(rows.index)
-    table.estimates("Mean return", rows[["mean", "tstat", "pvalue"]], words.scale)
-    for model, pair in alpha_rows(rows).items():
-        table.estimates(words.alpha(model), with_pvalues(*pair, rows["periods"]), words.scale)
+    table = returns_table(rows, rows.index, words)
     table.figures("Sharpe ratio", rows["sharpe"])
     fit = blend.tidy()["estimate"]
     note = (
@@ -288,19 +296,21 @@ def _selection(found: Findings) -> PageSection:
         return PageSection("Selection", found.omitted["Selection"])
     rivals, steps = selection.rivals, selection.tidy()
     cells = {
-        "Slope": [figure(words.scale * slope) for slope in steps["estimate"]],
-        "p after luck": [figure(p, ".3f") for p in steps["adjusted_pvalue"]],
+        "Slope": _figures(words.scale * steps["estimate"]),
+        "p after luck": [luck_pvalue(p) for p in steps["adjusted_pvalue"]],
         "Enters": steps["selected"].tolist(),
-        "Mean R²": [figure(fit, ".1%") for fit in steps["mean_r_squared"]],
+        "Mean R²": _figures(steps["mean_r_squared"], ".1%"),
         "Could stand in": [words.names(rivals.get(name, []), 3) for name in steps["best"]],
     }
-    if not any(cells["Could stand in"]):
-        del cells["Could stand in"]
     labels = [f"{step}. {words.name(name)}" for step, name in steps["best"].items()]
     note = (
         f"A slope is the return from the lowest rank to the highest, in {words.unit}, in a joint "
         f"least-squares fit with the signals above it. It stopped because {selection.stopped}."
     )
+    if any(cells["Could stand in"]):
+        note += " A signal could stand in for another if it passed until that one entered."
+    else:
+        del cells["Could stand in"]
     return PageSection(
         heading,
         "Many signals say the same thing. So their ranks enter a regression one at a time, and "
@@ -319,7 +329,7 @@ def _gaps(found: Findings) -> Iterator[PageSection]:
     items: list[Chart | Exhibit] = [Chart("The signals with the most gaps", bars, len(worst))]
     if found.accuracy is not None:
         scores = found.accuracy.summary().tables[""].filter(list(SCORES)).dropna(axis=1, how="all")
-        cells = {SCORES[n][0]: [figure(v, SCORES[n][1]) for v in own] for n, own in scores.items()}
+        cells = {SCORES[n][0]: _figures(own, SCORES[n][1]) for n, own in scores.items()}
         note = (
             "Known values were hidden, in the patterns of the real gaps, and filled again. Errors "
             "are in ranks from -0.5 to 0.5, where knowing nothing costs about 0.29."
@@ -335,14 +345,14 @@ def _gaps(found: Findings) -> Iterator[PageSection]:
         "Gaps and fills",
         f"{100 * shares.mean():.2g}% of the values were missing. They were filled by the method "
         f"{found.facts['Gaps filled by']!r}, never from the return or a later period. Every test "
-        "allows for what stocks with gaps earn as a group, so that filling makes no discovery.",
+        "allows for what stocks with gaps earn as a group, so that a gap cannot pass for a signal.",
         items,
     )
 
 
 def page(found: Findings) -> Page:
     screen, sections, settings = found.screen, [], dict(found.facts)
-    notes = [*found.notes, *(f"{s} is left out. {why}" for s, why in found.omitted.items())]
+    notes = [*found.notes, *left_out(found.omitted)]
     count = len(found.imputation.columns)
     subtitle = f"{count:,} signal{'s' * (count > 1)}"
     if screen is not None:

@@ -96,7 +96,7 @@ class FamaMacBethResult(RegressionResult):
             "Sample": f"{periods[0]} to {periods[-1]}",
             "Observations": self.nobs,
             "Mean stocks per period": self.mean_nobs,
-            **({"Of them without a fill": self.observed.mean_nobs} if self.observed else {}),
+            **({"Mean stocks without a fill": self.observed.mean_nobs} if self.observed else {}),
             f"Mean {kind}R²": self.r_squared,
             f"Mean adjusted {kind}R²": self.adj_r_squared,
             **{f"Base of {name}": str(level) for name, level in self.bases.items()},
