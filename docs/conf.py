@@ -1,12 +1,14 @@
 """Sphinx's settings. The pages are Markdown, and the reference comes from the docstrings."""
 
 import inspect
+import re
 
 import factorkit
 
 project, release = "factorkit", factorkit.__version__
 extensions = ["myst_parser", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 html_theme, html_title, html_show_copyright = "furo", "factorkit", False
+html_theme_options = {"light_css_variables": {"code-font-size": "72%"}}  # fits 100 characters
 templates_path = exclude_patterns = ["_templates"]
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 
@@ -32,14 +34,23 @@ autosummary_filename_map = {
 }
 
 
-def link_result(app, what, name, target, options, lines):
-    """Lead from a call to the page of what it returns."""
-    if what == "function":
-        result = inspect.signature(target).return_annotation
-        if (result := getattr(result, "__name__", result)) in factorkit.__all__:
-            end = [*lines, ""].index("")  # of the first paragraph
-            lines[end:end] = ["", f"Returns :class:`~factorkit.{result}`."]
+SHARED_OPTIONS = {"lag", "allow_lookahead", "cov", "seed", "threads", "progress"}
+
+
+def add_links(app, what, name, target, options, lines):
+    """Lead from a call to the pages of its result, of shared options and of the manual."""
+    lines[:] = [re.sub(r"docs/([\w-]+)\.md", r":doc:`/\1`", line) for line in lines]
+    if what != "function":
+        return
+    signature, links = inspect.signature(target), []
+    result = getattr(signature.return_annotation, "__name__", signature.return_annotation)
+    if result in factorkit.__all__:
+        links.append(f"Returns :class:`~factorkit.{result}`.")
+    if SHARED_OPTIONS & signature.parameters.keys():
+        links.append("The :doc:`API's first page </api>` explains the options that calls share.")
+    end = [*lines, ""].index("")  # of the first paragraph
+    lines[end:end] = ["", *links]
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", link_result)
+    app.connect("autodoc-process-docstring", add_links)
