@@ -39,7 +39,9 @@ SHARED_OPTIONS = {"lag", "allow_lookahead", "cov", "seed", "threads", "progress"
 
 def add_links(app, what, name, target, options, lines):
     """Lead from a call to the pages of its result, of shared options and of the manual."""
-    lines[:] = [re.sub(r"docs/([\w-]+)\.md", r":doc:`/\1`", line) for line in lines]
+    for number, line in enumerate(lines):
+        line = line.replace(r"\*\*errors", "cov, hac_lags, …")  # the signature spells them out
+        lines[number] = re.sub(r"docs/([\w-]+)\.md", r":doc:`/\1`", line)
     if what != "function":
         return
     signature, links = inspect.signature(target), []

@@ -125,6 +125,15 @@ def shrinkage_report(
         alpha: the level of the default selection, and 1 - the coverage of the intervals.
         scheme: "stationary", "block" or "iid", for the intervals.
         risk_free: a series or number to subtract from `returns`.
+
+    Examples:
+        >>> import numpy as np, pandas as pd, factorkit as fk
+        >>> rng, months = np.random.default_rng(0), pd.period_range("2000", periods=240, freq="M")
+        >>> strategies = pd.DataFrame(rng.normal(0.01, 0.01, (240, 10)), months)
+        >>> strategies.loc["2010":] -= 0.005
+        >>> report = fk.shrinkage_report(strategies, split="2009-12", draws=199)
+        >>> print(report.pooled.loc[("selected", "out of sample"), "shrinkage"].round(1))
+        0.5
     """
     if (split is None) == (sample_end is None):
         raise InputError("Say where the sample ends: pass either split= or sample_end=.")

@@ -59,7 +59,13 @@ def minute_returns(
     Every stock loads, by plus or minus `loading`, on last minute's returns of the same few stocks.
     Signs are drawn for each stock and predictor, which is our choice. Each minute, each predictor
     is replaced with probability `replacement`. `minutes` is per day, and nothing carries over a
-    night. With many predictors, lower `loading` to keep returns stable.
+    night. `noise` is the standard deviation of what cannot be predicted. With many predictors,
+    lower `loading` to keep returns stable.
+
+    Examples:
+        >>> import factorkit as fk
+        >>> fk.simulate.minute_returns(stocks=20, days=2).returns.shape
+        (780, 20)
     """
     total = check_integer("minutes", minutes, 1, MOST_MINUTES) * check_integer("days", days, 1)
     check_integer("predictors", predictors, 0, check_integer("stocks", stocks, 1))

@@ -170,6 +170,13 @@ def missingness(
     Args:
         size: the column of market values, for shares by size and coverage of value.
         reported: as in `impute`.
+
+    Examples:
+        >>> import factorkit as fk
+        >>> market = fk.simulate.characteristics(months=24, stocks=200, priced=1, useless=1)
+        >>> gaps = fk.missingness(market.panel, market.signals)
+        >>> gaps.by_column["missing"].round(1).to_dict()
+        {'priced_1': 0.2, 'useless_1': 0.2}
     """
     notes: Notes = []
     options, scheduler = (

@@ -189,6 +189,13 @@ def forecast_strategy(
     `spread` is the full quoted spread as a return: a number, a Series by stock, a table of minutes
     by stocks (a trade pays the quote of the bar before the one that it predicts), or a function
     from a session's label to one of those, which keeps only one day's quotes in memory.
+
+    Examples:
+        >>> import factorkit as fk
+        >>> returns = fk.simulate.minute_returns(stocks=20, days=2, replacement=0).returns
+        >>> earned = fk.forecast_strategy(fk.online_lasso(returns), spread=0.0002).tidy()
+        >>> bool(earned.loc["gross", "per_bar"] > earned.loc["net", "per_bar"])
+        True
     """
     window = check_integer("volatility_window", volatility_window, 2)
     choice = read_errors(errors, "classical")

@@ -171,7 +171,7 @@ def predictor_usage(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> PredictorUsage:
-    """Describe the predictors behind a result of `rolling_lasso`, or the folder of a saved run."""
+    """Describe the predictors behind a run of either LASSO, in memory or in its folder."""
     from scipy.sparse import csr_array
 
     run = as_run(run)

@@ -81,7 +81,7 @@ def lasso_cv(
     `folds` is a number of blocks of adjacent rows, or a label for each row. Every fold is centred,
     scaled and solved on its own training rows. By default all are solved at the full sample's
     penalties; with `grid="glmnet"` each has its own grid and early stop and is interpolated onto
-    the full sample's, which reproduces `cv.glmnet`.
+    the full sample's, which reproduces `cv.glmnet`. The other arguments are those of `lasso_path`.
 
     Examples:
         >>> import numpy as np, factorkit as fk

@@ -137,6 +137,13 @@ def forecast_dataset(
         extend: Accept, and forecast, sessions that the source has gained since the run began.
         executor: Its workers read and write the rolling method's days, so all must see both paths.
             Online, each day builds on the last, and they only check the input.
+
+    Examples:
+        >>> import tempfile, factorkit as fk
+        >>> returns = fk.simulate.minute_returns(minutes=40, stocks=5, days=2).returns
+        >>> run = fk.forecast_dataset(returns, tempfile.mkdtemp(), method="online")
+        >>> [day.forecasts.shape for day in run.days()]
+        [(40, 5), (40, 5)]
     """
     check_option("method", method, get_args(Method))
     rolling: dict[str, Any] = {"window": window, "lags": lags, "folds": folds, "penalty": penalty}

@@ -102,6 +102,13 @@ def prices_to_returns(
         bar: The length of a bar; by default the most common step between times.
         log: Log returns in place of simple ones.
         max_stale: Carry a price for at most this many bars; after that the asset counts as halted.
+
+    Examples:
+        >>> import pandas as pd, factorkit as fk
+        >>> minutes = pd.date_range("2024-01-02 09:30", periods=3, freq="min")
+        >>> prices = pd.DataFrame({"AAA": [100, None, 125]}, minutes)
+        >>> fk.prices_to_returns(prices)["AAA"].tolist()
+        [nan, 0.0, 0.25]
     """
     if max_stale is not None:
         max_stale = check_integer("max_stale", max_stale)

@@ -212,6 +212,14 @@ def join_accounts(
             denominator of Fama and French's book-to-market ratio.
         on, period_end: the firm and the date in `accounts`; by default a panel's own keys, or else
             "gvkey" and "datadate".
+
+    Examples:
+        >>> import pandas as pd, factorkit as fk
+        >>> months = pd.DataFrame({"gvkey": 1, "date": ["1993-05", "1993-06"], "ret": 0.01})
+        >>> accounts = pd.DataFrame({"gvkey": [1], "datadate": ["1992-12-31"], "book": [8.5]})
+        >>> panel = fk.Panel(months, entity="gvkey", time="date")
+        >>> fk.join_accounts(panel, accounts, convention="june").series("book").tolist()
+        [nan, 8.5]
     """
     if check_panel(panel).freq == "index":
         raise InputError("The panel has period numbers, not dates. Build it on a column of dates.")

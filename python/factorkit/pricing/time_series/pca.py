@@ -114,6 +114,13 @@ def pca(
         components: how many to keep; all by default.
         standardize: use correlations, so that every series counts alike whatever its units.
         risk_free: a series or a number to subtract first.
+
+    Examples:
+        >>> import numpy as np, factorkit as fk
+        >>> rng = np.random.default_rng(0)
+        >>> returns = rng.normal(0, 0.04, (600, 1)) + rng.normal(0, 0.02, (600, 30))
+        >>> print(fk.pca(returns, components=2).shares["PC1"].round(1))  # one common factor
+        0.8
     """
     notes: Notes = []
     if risk_free is None:  # nothing to join, so the rows keep their order and labels

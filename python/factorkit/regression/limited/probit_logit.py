@@ -125,5 +125,13 @@ def logit(
     intercept: bool = True,
     **options: Unpack[ModelOptions],
 ) -> BinaryResult:
-    """The log odds of y = 1 as a linear index, by maximum likelihood. Options are `probit`'s."""
+    """The log odds of y = 1 as a linear index, by maximum likelihood. Options are `probit`'s.
+
+    Examples:
+        >>> import numpy as np, factorkit as fk
+        >>> rng = np.random.default_rng(0)
+        >>> x, noise = rng.normal(size=5000), rng.logistic(size=5000)
+        >>> print(fk.logit({"y": x + noise > 0, "x": x}, "y ~ x").params["x"].round(1))
+        1.0
+    """
     return _fit("logit", data, y, x, intercept, options)

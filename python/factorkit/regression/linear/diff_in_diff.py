@@ -112,6 +112,15 @@ def diff_in_diff(
         after: a column that is 1 from the first treated period on, and otherwise 0.
         time: for a plain table, the column of dates that the event-time check needs.
         window: event times further than this from 0 are pooled at its ends.
+
+    Examples:
+        >>> import numpy as np, factorkit as fk
+        >>> rng = np.random.default_rng(0)
+        >>> group, late = rng.integers(0, 2, (2, 5000))
+        >>> y = group + late + 2 * group * late + rng.normal(0, 0.3, 5000)
+        >>> data = {"y": y, "group": group, "late": late}
+        >>> print(round(fk.diff_in_diff(data, "y", treated="group", after="late").effect, 1))
+        2.0
     """
     window = check_integer("window", window, 2)
     panel = data if isinstance(data, Panel) else None
