@@ -2,18 +2,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WORKERS := -n auto --maxprocesses 4 --dist worksteal
 CPP := $(shell find cpp -name '*.[ch]pp')
 BUILD_REQUIREMENTS = $(shell $(BIN)/python -c \
 	"import tomllib; print(*map(repr, tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires']))")
 
-.PHONY: demo test test-wrds test-versions test-variants cross sanitize lint docs bench compare packages clean
+.PHONY: setup demo test test-wrds test-versions test-variants cross sanitize lint docs bench compare packages clean
 .PRECIOUS: $(VENV)/with-%
+
+# What the demo, the manual, the linters and the tests need, in one install.
+setup: $(VENV)/with-docs,lint,test
+	cd $(VENV) && touch with-demo with-docs with-lint with-test
 
 demo: $(VENV)/with-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST)
+	$(BIN)/python -m pytest $(WORKERS) $(PYTEST)
 
 # The tests again on each instruction set that this machine can run.
 test-variants: $(VENV)/with-test
@@ -23,20 +28,20 @@ test-variants: $(VENV)/with-test
 
 # The wrds client holds pandas at 2.2. Its environment lies over the usual one, so nothing is rebuilt.
 test-wrds: $(VENV)/with-test
-	$(BIN)/python tools/environments.py wrds $(PYTEST)
+	$(BIN)/python tools/environments.py wrds $(WORKERS) $(PYTEST)
 
 # At the lowest version of every dependency, then with the latest of each on the Python NEWEST.
 NEWEST ?= python3.15
 test-versions: $(VENV)/with-test
-	$(BIN)/python tools/environments.py lowest $(PYTEST)
+	$(BIN)/python tools/environments.py lowest $(WORKERS) $(PYTEST)
 	$(MAKE) test PYTHON=$(NEWEST) VENV=build/newest
 
 # The kernels, built for ARM and Windows and run under emulators.
 cross: $(VENV)/with-test
-	$(BIN)/python tools/cross/check.py $(ONLY) -- $(PYTEST)
+	$(BIN)/python tools/cross/check.py $(ONLY) -- $(WORKERS) $(PYTEST)
 
 sanitize: $(VENV)/with-test
-	$(BIN)/python tools/sanitize.py $(PYTEST)
+	$(BIN)/python tools/sanitize.py $(WORKERS) $(PYTEST)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -69,8 +74,8 @@ clean:
 # The build tools live in the environment, so that a rebuild compiles only what has changed.
 # A test peer ships as source, which the setuptools of a fresh Python 3.11 environment cannot build.
 $(VENV)/build-tools: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --quiet --upgrade setuptools cmake ninja $(BUILD_REQUIREMENTS)
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade pip
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade setuptools cmake ninja $(BUILD_REQUIREMENTS)
 	touch $@
 
 $(BIN)/python:
@@ -78,6 +83,6 @@ $(BIN)/python:
 
 $(VENV)/with-%: $(VENV)/build-tools CMakeLists.txt $(CPP)
 	@echo "Installing factorkit[$*]; compiling the core takes a few minutes the first time."
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
-		--config-settings build-dir=$(VENV)/build --editable '.[$*]'
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-compile \
+		--no-build-isolation --config-settings build-dir=$(VENV)/build --editable '.[$*]'
 	touch $@

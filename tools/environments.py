@@ -32,10 +32,10 @@ def main(name: str, *arguments: str) -> int:
     Path(own, "beneath.pth").write_text(layers, encoding="utf-8")
     python = str(folder / "bin" / "python")
     # With our own requirements beside them, pip proves that both can be met.
-    install = [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", "--no-warn-conflicts"]
     subprocess.run([*install, *packages, *PROJECT["dependencies"]], check=True)
     subprocess.run([python, "-c", "import factorkit; factorkit.show_config()"], check=True)
-    pytest = [python, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
+    pytest = [python, "-m", "pytest"]
     if name == "lowest":  # old releases warn of each other's later ones, which is not ours to mend
         pytest += ["-W", "default::DeprecationWarning"]
     return subprocess.run([*pytest, *arguments], cwd=CHECKOUT).returncode
