@@ -35,7 +35,9 @@ def build_sdist(scratch: Path) -> Path:
 def install_and_run(scratch: Path, package: object, backend: str, **variables: str) -> None:
     run(sys.executable, "-m", "venv", "venv", cwd=scratch)
     python = scratch / "venv" / "bin" / "python"
-    run(python, "-m", "pip", "install", "--quiet", "--no-compile", package, cwd=scratch, **variables)
+    run(
+        python, "-m", "pip", "install", "--quiet", "--no-compile", package, cwd=scratch, **variables
+    )
     run(python, shutil.copy(CHECKOUT / "tools" / "main_job.py", scratch), backend, cwd=scratch)
     run(python.with_name("factorkit"), "--version", cwd=scratch)
 

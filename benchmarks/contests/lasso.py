@@ -1,4 +1,4 @@
-"""Cross-validated paths against glmnet and scikit-learn, and the AR benchmark against NumPy.
+"""Cross-validated paths against glmnet and scikit-learn; benchmarks and trading against plain code.
 
 The peers run at their default precision on our folds and grid, so the gap is theirs: it compares
 the CV curves with our exact one.
@@ -85,6 +85,21 @@ def autoregressions() -> Contest:
     return Contest(ours, [Peer("batched NumPy", with_numpy, scale=share)])
 
 
+def trading() -> Contest:
+    returns, spread = fk.simulate.minute_returns(stocks=2200).returns, 2e-5
+    forecasts = -0.05 * returns.shift()
+
+    def with_pandas():
+        held = (forecasts / forecasts.rolling(30).std().shift()).where(forecasts.abs() > spread)
+        return ((held * returns).sum(axis=1) / held.abs().sum(axis=1) - spread).to_numpy()[31:]
+
+    def ours():
+        traded = fk.forecast_strategy(forecasts, returns=returns, spread=spread, threads=1)
+        return traded.returns["net"].to_numpy()
+
+    return Contest(ours, [Peer("pandas", with_pandas)])
+
+
 BOTH = ("LassoCV", "LassoLarsCV")
 
 CONTESTS = {
@@ -100,4 +115,5 @@ CONTESTS = {
     ),
     "lasso_cv, ridge, 5,000 x 200": partial(cross_validation, 5000, 200, l1_ratio=0),
     "AR(3) benchmark forecasts, 390 x 2,200": autoregressions,
+    "forecast_strategy, 390 x 2,200": trading,
 }

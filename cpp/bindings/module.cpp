@@ -8,6 +8,7 @@ void bind_robust(Module& module);
 void bind_imputation(Module& module);
 void bind_elastic_net(Module& module);
 void bind_homotopy(Module& module);
+void bind_evaluation(Module& module);
 void bind_selection(Module& module);
 void bind_pricing(Module& module);
 void bind_online(Module& module);
@@ -24,6 +25,7 @@ PYBIND11_MODULE(FACTORKIT_MODULE, module) {
   bind_imputation(module);
   bind_elastic_net(module);
   bind_homotopy(module);
+  bind_evaluation(module);
   bind_selection(module);
   bind_pricing(module);
   bind_regression(module);

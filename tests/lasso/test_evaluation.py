@@ -82,14 +82,14 @@ def test_forecasts_that_differ_by_rounding_are_constant(minutes, run):
 
 
 @pytest.mark.parametrize("window", [2, 5, 20, 41])
-def test_trailing_std(window):
+def test_trailing_std(backend, window):
     values = np.random.default_rng(0).normal(size=(40, 3))
     values[7, 0], values[3, 1], values[:, 2] = np.nan, 1e12, values[:, 2] + 1e6
     expected = [values[t - window : t].std(0) if t >= window else [np.nan] * 3 for t in range(40)]
     assert_allclose(trailing_std(values, window), expected, rtol=1e-9)
 
 
-def test_strategy_follows_its_formula(minutes, run, saved):
+def test_strategy_follows_its_formula(backend, minutes, run, saved):
     rng = np.random.default_rng(0)
     quotes = pd.DataFrame(rng.uniform(0, 6e-4, minutes.shape), minutes.index, minutes.columns)
     quotes.iloc[40, 0] = np.nan
@@ -115,7 +115,7 @@ def test_strategy_follows_its_formula(minutes, run, saved):
     assert len(ours.plot(Figure().subplots()).get_legend().get_texts()) == 3
 
 
-def test_spreads_as_a_number_or_by_stock(minutes, run):
+def test_spreads_as_a_number_or_by_stock(backend, minutes, run):
     free = fk.forecast_strategy(run, volatility_window=5)
     assert_allclose(free.returns.net, free.returns.no_spread)
     number = fk.forecast_strategy(run, spread=2e-4, volatility_window=5)
@@ -125,7 +125,7 @@ def test_spreads_as_a_number_or_by_stock(minutes, run):
     assert not fk.forecast_strategy(run, spread=1, volatility_window=5).returns.net.any()
 
 
-def test_a_later_halt_changes_no_position(minutes, run):
+def test_a_later_halt_changes_no_position(backend, minutes, run):
     halted, flat = minutes.copy(), minutes.copy()
     halted.iloc[30, 0], flat.iloc[30, 0] = np.nan, 0
     one, other = (

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -346,3 +347,19 @@ def test_plots(problem):
     cv = fk.lasso_cv(*problem(60, 15))
     assert len(cv.path.plot(Figure().subplots()).lines) >= 15
     assert_array_equal(cv.plot(Figure().subplots()).lines[0].get_ydata(), cv.cv_errors)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 60), (40, 300)])
+@pytest.mark.parametrize("table", [np.asarray, pd.DataFrame])
+def test_float32_gives_the_answer_of_its_values_in_double(problem, shape, table, monkeypatch):
+    x, y = problem(*shape)
+    narrow = table(x.astype(np.float32))
+    expected = fk.lasso_cv(narrow.astype(float), y, n_lambdas=5, threads=1)
+    monkeypatch.setattr("factorkit._checks.memory_limit", lambda: 9.6e6)  # the tall table's size
+    tracemalloc.start()
+    ours = fk.lasso_cv(narrow, y, n_lambdas=5, threads=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 9.6e6
+    assert_array_equal(ours.cv_errors, expected.cv_errors)
+    assert_allclose(ours.predict(narrow), expected.predict(narrow.astype(float)), atol=1e-12)

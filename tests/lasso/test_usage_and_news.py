@@ -181,7 +181,8 @@ def test_memory_on_a_saved_run_does_not_grow_with_its_days(tmp_path):
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
     short, long = np.reshape(peaks, (2, -1))
-    assert (long < 1.4 * short).all()
+    # The results have a row for each bar. Holding one table of each day would add far more.
+    assert (long - short < 0.25 * returns[400:].to_numpy().nbytes).all()
 
 
 def test_scarce_news_is_flagged_or_refused(run, minutes):

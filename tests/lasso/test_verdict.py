@@ -45,6 +45,20 @@ def test_the_verdict_equals_regressions_clustered_by_day():
     assert fit.plot().lines[0].get_ydata()[-1] == pytest.approx(100 * fit.oos_r_squared.iloc[0])
 
 
+def test_scaled_returns_are_over_the_volatility_before_each_bar(backend):
+    returns = bouncing(days=3)
+    returns.iloc[70, 1] = np.nan
+    forecasts = -0.25 * returns.shift()
+    weights = returns.notna().ewm(halflife=60).sum().shift()
+    squares = (returns**2).fillna(0).ewm(halflife=60).sum().shift()
+    typical = np.exp(np.log(squares / weights).mean(axis=1))
+    variances = squares.add(typical, axis=0) / (weights + 1)
+    slope = (returns * forecasts / variances).sum().sum()
+    slope /= (forecasts**2 / variances).where(returns.notna()).sum().sum()
+    fit = fk.evaluate_forecasts(forecasts, returns=returns)
+    assert fit.params["scaled_slope"] == pytest.approx(slope, rel=1e-10)
+
+
 def test_a_benchmark_that_loses_to_zero_proves_nothing():
     returns = bouncing(bounce=0)
     fit = fk.evaluate_forecasts(0.01 * returns.shift(), returns.shift(2), returns=returns)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from factorkit._kernels.twins.elastic_net import *
+from factorkit._kernels.twins.evaluation import *
 from factorkit._kernels.twins.homotopy import *
 from factorkit._kernels.twins.imputation import *
 from factorkit._kernels.twins.least_squares import *

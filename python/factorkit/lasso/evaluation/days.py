@@ -193,18 +193,20 @@ class MinuteTable:
             repeated = self.index[self.index.duplicated()][0]
             raise InputError(f"{name} has two rows for {repeated}. Keep one.")
         self.values = minute_values(frame, notes, role)
+        self._asked: pd.Index | None = None
 
     def at(self, bars: pd.Index, columns: pd.Index) -> Floats:
         """NaN where the table has no such row or column."""
         if isinstance(self.index, pd.DatetimeIndex):
             match_zone(self.index, bars, self.name)
-        places = self.columns.get_indexer(columns)
-        if not (places >= 0).any():
+        if columns is not self._asked:  # most days have the same stocks
+            self._asked, self._places = columns, self.columns.get_indexer(columns)
+        if not (self._places >= 0).any():
             raise InputError(
                 f"The columns of {self.name} ({some(self.columns, 3)}) match none of the stocks "
                 f"({some(columns, 3)}). Label them alike."
             )
-        return pick(self.values, self.index.get_indexer(bars), places)
+        return pick(self.values, self.index.get_indexer(bars), self._places)
 
 
 class Labels:
@@ -217,7 +219,9 @@ class Labels:
         labels = labels.to_flat_index()
         if self.known.empty:
             self.known = labels
-        elif (new := ~labels.isin(self.known)).any():
+        if labels.is_(self.known):  # as it is on most days
+            return np.arange(len(labels))
+        if (new := ~labels.isin(self.known)).any():
             self.known = self.known.append(labels[new])
         return self.known.get_indexer(labels)
 

@@ -103,7 +103,7 @@ class GroupFits:
         self.count, self.omitted = 0, Counter[str]()
         self._keep, self._labels = keep, Labels()
         self._totals, self._null_totals = np.zeros(len(SLOPES + FITS)), np.zeros(len(FITS))
-        self._groups: dict[Hashable, pd.DataFrame] = {}
+        self._groups: dict[Hashable, tuple[Ints, Floats, Floats]] = {}
         self._open: tuple[Hashable, ForecastMoments] | None = None
 
     def add(self, period: Hashable, targets: pd.Index, moments: ForecastMoments) -> None:
@@ -123,8 +123,15 @@ class GroupFits:
         self._totals += values.sum(axis=0)
         self._null_totals += null.sum(axis=0)
         if self._keep:
-            table = pd.DataFrame(values, self._labels.known[stocks], SLOPES + FITS)
-            self._groups[period] = table.assign(forecasts=moments.counts[stocks, 0].astype(int))
+            self._groups[period] = stocks, values, moments.counts[stocks, 0]
+
+    def _table(self) -> pd.DataFrame:
+        stocks, values, counts = map(np.concatenate, zip(*self._groups.values(), strict=True))
+        periods = pd.Index(list(self._groups), tupleize_cols=False)
+        sizes = [len(own) for own, _, _ in self._groups.values()]
+        keys = [periods.repeat(sizes), self._labels.known[stocks]]
+        index = pd.MultiIndex.from_arrays(keys, names=["period", "stock"])
+        return pd.DataFrame(values, index, SLOPES + FITS).assign(forecasts=counts.astype(int))
 
     def results(self, notes: Notes) -> tuple[pd.Series, pd.Series, pd.DataFrame | None]:
         """The means over groups, those of the fits under sign flips, and the groups."""
@@ -136,5 +143,5 @@ class GroupFits:
         return (
             pd.Series(self._totals / (self.count or np.nan), SLOPES + FITS),
             pd.Series(self._null_totals / (self.count or np.nan), FITS, name="sign_flips"),
-            pd.concat(self._groups, names=["period", "stock"]) if self._groups else None,
+            self._table() if self._groups else None,
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from factorkit._kernels import spans
+from factorkit._kernels import kernels, spans
 from factorkit._typing import Floats
 from factorkit.lasso.evaluation.days import Day, Labels, add_rows
 
@@ -34,13 +34,9 @@ class Volatility(_Memory):
 
     def before_each_bar(self, day: Day) -> Floats:
         """NaN until some stock has moved."""
-        seen = ~np.isnan(day.bar_returns)
-        latest = np.stack([np.where(seen, day.bar_returns, 0) ** 2, seen], axis=1)
-        sums = np.empty((len(latest) + 1, *latest.shape[1:]))
+        sums = np.empty((len(day.bars) + 1, 2, len(day.targets)))
         sums[0] = self.recall(day).T
-        for before, after, bar in zip(sums[:-1], sums[1:], latest, strict=True):
-            np.multiply(before, VOLATILITY_DECAY, out=after)
-            after += bar
+        kernels.sum_decayed_squares(np.ascontiguousarray(day.bar_returns), VOLATILITY_DECAY, sums)
         self.keep(sums[-1].T)
         squares, counts = sums[:-1, 0], sums[:-1, 1]
         # One bar of a typical stock is added, or a stale price would have no volatility at all.

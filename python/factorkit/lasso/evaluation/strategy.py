@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
 from factorkit._checks import check_integer, check_number
 from factorkit._display import Axes, Result, Summary, plots
-from factorkit._kernels import Scheduler, spans
+from factorkit._kernels import Scheduler, kernels
 from factorkit._typing import Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note, warn
 from factorkit.inference import ErrorOptions, Errors, mean_errors, read_errors, takes_error_options
@@ -77,51 +77,32 @@ class ForecastStrategy(Result):
 
 
 def trailing_std(values: Floats, window: int) -> Floats:
-    """Of the `window` rows before each row: NaN if one is missing, 0 if they are flat.
-
-    Rows are cut into blocks of `window`. Every window is the tail of one block and the head of the
-    next, so sums around that block's last value need no subtraction and lose no precision.
-    """
-    bars, stocks = values.shape
-    padded = np.full((bars // window + 2, window, stocks), np.nan)
-    padded.reshape(-1, stocks)[window : window + bars] = values
-    origins = padded[:-1, -1:]
-    tails, heads = padded[:-1] - origins, padded[1:] - origins
-    moments = []
-    for tail, head in ((tails, heads), (tails**2, heads**2)):
-        sums = np.cumsum(tail[:, ::-1], axis=1)[:, ::-1]
-        sums[:, 1:] += np.cumsum(head[:, :-1], axis=1)
-        moments.append(sums / window)
-    spreads = np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0))
-    spreads[spreads <= FLAT * np.abs(origins)] = 0
-    return spreads.reshape(-1, stocks)[:bars]
+    """Of the `window` rows before each row: NaN if one is missing, 0 if they are flat."""
+    out = np.empty(values.shape)
+    kernels.trailing_std(np.ascontiguousarray(values), window, FLAT, out)
+    return out
 
 
-def _trade(day: Day, spread: Floats, window: int) -> tuple[Hashable, pd.DataFrame, Ints]:
-    """The day's returns and positions, and how many cells lacked a spread or a return."""
+class _DayTrades(NamedTuple):
+    session: Hashable
+    bars: pd.Index  # those at which a position was possible
+    returns: Floats  # bars by VERSIONS
+    positions: Ints
+    gaps: Ints  # how many positions lacked a spread, and how many a return
+
+
+def _trade(day: Day, spread: Floats, window: int) -> _DayTrades:
     bars, stocks = day.returns.shape
-    spread = np.broadcast_to(spread, (bars, stocks))
-    sums, ready, gaps = np.zeros((6, bars)), np.zeros(bars, bool), np.zeros(2, int)
-    for start, stop in spans(stocks if window < bars else 0, 64):  # a block stays in the cache
-        forecasts, returns, cost = (
-            np.ascontiguousarray(each[:, start:stop])
-            for each in (day.forecasts, day.returns, spread)
-        )
-        risk = trailing_std(forecasts, window)
-        known = ~np.isnan(forecasts + risk)
-        ready |= known.any(axis=1)
-        known &= risk > 0
-        signals = np.divide(forecasts, risk, out=np.zeros_like(risk), where=known)
-        held = known & (np.abs(forecasts) > cost)
-        halted = np.isnan(returns)
-        gaps += np.count_nonzero(known & np.isnan(cost)), np.count_nonzero(halted & (signals != 0))
-        gains, sizes = signals * np.where(halted, 0, returns), np.abs(signals)
-        cells = (gains, sizes, gains * held, sizes * held, sizes * np.where(held, cost, 0), held)
-        sums += [each.sum(axis=1) for each in cells]
-    free_gain, free_size, gain, size, paid, count = sums[:, ready]
+    spreads = np.broadcast_to(spread, (len(np.atleast_2d(spread)), stocks))
+    forecasts, returns, spreads = map(np.ascontiguousarray, (day.forecasts, day.returns, spreads))
+    sums = np.empty((bars, 9))
+    kernels.sum_trades(forecasts, trailing_std(forecasts, window), returns, spreads, sums)
+    ready = sums[:, 6] > 0
+    free_gain, free_size, gain, size, paid, count = sums[ready, :6].T
     free_size[free_size == 0] = size[size == 0] = 1
-    values = np.column_stack([free_gain / free_size, gain / size, (gain - paid) / size, count])
-    return day.session, pd.DataFrame(values, day.bars[ready], [*VERSIONS, "positions"]), gaps
+    values = np.column_stack([free_gain / free_size, gain / size, (gain - paid) / size])
+    gaps = sums[:, 7:].sum(axis=0).astype(int)
+    return _DayTrades(day.session, day.bars[ready], values, count.astype(int), gaps)
 
 
 def _spread_reader(spread: Any, notes: Notes, rows: int | None) -> Callable[[Day], Floats]:
@@ -205,18 +186,19 @@ def forecast_strategy(
     entry, earned = _earning(source, bars)
     tasks = ((day._replace(returns=earned(day)), spread_for(day), window) for day in source.days())
     answers = list(map_days(Scheduler(threads, executor, progress), _trade, tasks, source.sessions))
-    days = {session: frame for session, frame, _ in answers if len(frame)}
+    days = [day for day in answers if len(day.bars)]
     if not days:
         raise InputError(
             f"No stock has {window + 1} forecasts in a row, which a position needs. Use longer "
             "sessions or a shorter volatility_window."
         )
-    frame = pd.concat(days.values())
-    unquoted, halted = np.sum([gaps for *_, gaps in answers], axis=0)
+    index = days[0].bars.append([day.bars for day in days[1:]])
+    counts = np.concatenate([day.positions for day in days])
+    unquoted, halted = np.sum([day.gaps for day in days], axis=0)
     if unquoted:
         text = f"{unquoted:,} forecasts had no spread, and are traded only in no_spread."
         notes.append(Note(text, "no-spread", int(unquoted)))
-        if not frame["positions"].any():
+        if not counts.any():
             warn(f"No position was taken. {notes[-1]} Check the times and stocks of spread=.")
     if halted:
         text = f"{halted:,} positions met a missing return, which counts as 0."
@@ -224,12 +206,12 @@ def forecast_strategy(
     if idle := len(answers) - len(days):
         text = f"{idle:,} sessions had too few forecasts to trade and were left out."
         notes.append(Note(text, "short-sessions", idle))
-    daily = [day.to_numpy()[:, :-1].sum(axis=0) for day in days.values()]
+    sessions = pd.Index([day.session for day in days], name="session")
     return ForecastStrategy(
-        frame[VERSIONS],
-        pd.DataFrame(daily, pd.Index(list(days), name="session"), VERSIONS),
-        frame["positions"].astype(int),
-        _bars_per_year(frame.index, notes),
+        pd.DataFrame(np.concatenate([day.returns for day in days]), index, VERSIONS),
+        pd.DataFrame([day.returns.sum(axis=0) for day in days], sessions, VERSIONS),
+        pd.Series(counts, index, name="positions"),
+        _bars_per_year(index, notes),
         entry,
         choice,
         tuple(notes),

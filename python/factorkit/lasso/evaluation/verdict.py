@@ -13,12 +13,7 @@ from factorkit.lasso.evaluation.clock import clusters
 from factorkit.lasso.evaluation.days import FLAT
 
 TERMS = ["r2_against_zero", "r2_against_benchmark", "slope", "slope_beside_benchmark"]
-RETURNS = {
-    "": "raw",
-    "scaled_": "over volatility",
-    "open_": "open to close",
-    "open_scaled_": "open to close, over volatility",
-}
+PREFIXES = ["", "scaled_", "open_", "open_scaled_"]  # of the terms, for each kind of return
 LEVEL = 0.05
 COPY = 0.95  # a correlation with the return that no honest forecast reaches
 
@@ -78,7 +73,7 @@ def judge(
         )
         notes.append(Note(text, "look-ahead"))
         warn(text)
-    terms = [prefix + term for prefix in list(RETURNS)[: len(sums)] for term in TERMS]
+    terms = [prefix + term for prefix in PREFIXES[: len(sums)] for term in TERMS]
     if any(falls(each)[1].sum() < 0 for each in sums):
         text = "Where the benchmark loses to zero, beating it proves nothing and is given no t."
         notes.append(Note(text, "weak-benchmark"))

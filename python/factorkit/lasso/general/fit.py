@@ -56,7 +56,7 @@ def lasso_path(
     notes: Notes = []
     sample = read_sample(X, y, notes)
     plan = _read_grid(l1_ratio, lambdas, n_lambdas, lambda_min_ratio, grid)
-    _check_size(sample, plan, 1)
+    _check_size(sample, plan)
     with single_threaded_blas():
         training = Folds(sample, [], Scheduler(1, progress=False)).training(None)
         return _path_result(fit_path(training, plan), training, sample, plan, notes)
@@ -95,7 +95,9 @@ def lasso_cv(
     plan = _read_grid(l1_ratio, lambdas, n_lambdas, lambda_min_ratio, grid)
     held_out = _held_out_rows(in_row_order(folds, X, "folds"), sample)
     scheduler = Scheduler(threads, executor, progress)
-    _check_size(sample, plan, min(scheduler.threads, len(held_out) + 1))
+    _check_size(
+        sample, plan, min(scheduler.threads, len(held_out) + 1), pd.api.types.is_list_like(folds)
+    )
     rows, columns = sample.x.shape
     by_row = scored_by_row(rows, len(held_out))
     with single_threaded_blas():
@@ -137,14 +139,19 @@ def _read_grid(
     )
 
 
-def _check_size(sample: LassoInput, plan: Grid, fits_at_once: int) -> None:
+def _check_size(
+    sample: LassoInput, plan: Grid, fits_at_once: int = 1, scattered: bool = False
+) -> None:
     rows, columns = sample.x.shape
     points = plan.points if plan.given is None else len(plan.given)
     each = 5 * min(columns, room_for(rows)) ** 2 + 3 * points * columns
-    if plan.l1_ratio < 1 and columns > room_for(rows):
+    is_wide = columns > room_for(rows)
+    if plan.l1_ratio < 1 and is_wide:
         each += rows * columns  # a standardised copy
+    # A tall design is read a block at a time, but the rows of scattered folds are copied.
+    shared = 16 * rows * columns if is_wide else 100 * rows + scattered * sample.x.nbytes
     check_memory(
-        8 * (2 * rows * columns + fits_at_once * each),
+        shared + 8 * fits_at_once * each,
         f"A path on {rows:,} rows and {columns:,} columns",
         "Use fewer columns, penalties or threads.",
     )

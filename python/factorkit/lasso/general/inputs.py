@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from factorkit._checks import some
+from factorkit._checks import check_memory, some
 from factorkit._typing import Bools, Floats, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.panel import as_frame, numeric_matrix
@@ -17,7 +17,7 @@ from factorkit.panel.columns import VENDOR_CODES, Role
 class LassoInput:
     """The complete rows."""
 
-    x: Floats  # in either memory order
+    x: Floats  # in either memory order; float32 if it came so, and widened a block at a time
     y: Floats
     columns: pd.Index
     kept: Bools  # for each row given
@@ -26,15 +26,23 @@ class LassoInput:
 def numeric_table(
     table: Table, name: str, notes: Notes, role: Role = "value"
 ) -> tuple[Floats, pd.Index]:
-    """The values, with NaN for gaps, and the column names. Plain arrays bypass pandas."""
+    """The values, with NaN for gaps, and the column names. Plain arrays bypass pandas.
+
+    Predictors that are all float32 stay so.
+    """
     if isinstance(table, np.ma.MaskedArray):
         table = pd.DataFrame(table)
     if isinstance(table, np.ndarray) and table.ndim in (1, 2) and table.dtype.kind in "fiub":
-        values = np.asarray(table if table.ndim == 2 else table[:, None], np.float64)
+        kind = np.float32 if table.dtype == np.float32 and role == "value" else np.float64
+        values = np.asarray(table if table.ndim == 2 else table[:, None], kind)
         coded = role == "return" and (values <= max(VENDOR_CODES)).any()
         if not (coded or np.isinf(values).any()):
             return values, pd.RangeIndex(values.shape[1])
     frame = as_frame(table, name)
+    if role == "value" and set(frame.dtypes) == {np.dtype(np.float32)}:
+        values = frame.to_numpy()
+        if not np.isinf(values).any():
+            return values, frame.columns
     return numeric_matrix(frame, notes, role), frame.columns
 
 
@@ -83,6 +91,7 @@ def read_sample(X: Table, y: Table, notes: Notes) -> LassoInput:
                 np.count_nonzero(~kept),
             )
         )
+        check_memory(kept.mean() * x.nbytes, "Copying the complete rows", "Use fewer columns.")
         x, target = x[kept], target[kept]
     return LassoInput(x, target[:, 0], columns, kept)
 

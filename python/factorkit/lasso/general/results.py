@@ -63,11 +63,12 @@ class LassoPath(Result):
                     f"X has {x.shape[1]:,} columns and the fit had {len(names):,}. Pass rows by "
                     "the same columns; a single row has shape (1, columns)."
                 )
-            x = x[:, used]
-        gaps = np.isnan(x)
+            x = x if len(used) == len(names) else x[:, used]
+        has_gaps = (gaps := np.isnan(x)).any()
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.where(gaps, 0, x) @ coefs[:, used].T + self.intercepts[points]
-        if gaps.any():
+            values = (np.where(gaps, 0, x) if has_gaps else x) @ coefs[:, used].T
+            values += self.intercepts[points]
+        if has_gaps:
             values[gaps.astype(np.float32) @ (coefs[:, used] != 0).T > 0] = np.nan
         return values
 
