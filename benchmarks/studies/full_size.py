@@ -108,7 +108,7 @@ def zoo_calls(panel: fk.Panel, folder: Path) -> Calls:
     def filled() -> fk.Panel:
         return fk.impute(panel, NAMES, method="median").panel
 
-    def flags() -> fk.Panel:
+    def flags(panel: fk.Panel) -> fk.Panel:
         late, frame = panel.periods[len(panel.periods) // 2], panel.to_pandas()
         up, treated, after = frame["ret"] > 0, frame["sector"] < 5, frame["date"] > late
         return panel.with_columns({"up": up, "treated": treated, "after": after})
@@ -126,11 +126,13 @@ def zoo_calls(panel: fk.Panel, folder: Path) -> Calls:
         "robust_regression": lambda: fk.robust_regression(panel, "ret", few, lag=1),
         "ols, all filled": lambda: fk.ols(filled(), "ret", NAMES),
         "fixed_effects, all filled": lambda: fk.fixed_effects(filled(), "ret", NAMES),
-        "first_difference": lambda: fk.first_difference(panel, "ret", few),
-        "diff_in_diff": lambda: fk.diff_in_diff(flags(), "ret", treated="treated", after="after"),
+        "first_difference, all filled": lambda: fk.first_difference(filled(), "ret", NAMES),
+        "diff_in_diff, all filled": lambda: fk.diff_in_diff(
+            flags(filled()), "ret", NAMES, treated="treated", after="after"
+        ),
         "binned_means": lambda: fk.binned_means(panel, "ret", "x0"),
-        "logit": lambda: fk.logit(flags(), "up", few),
-        "tobit": lambda: fk.tobit(panel, "ret", few, lower=np.float32(-0.9)),
+        "logit, all filled": lambda: fk.logit(flags(filled()), "up", NAMES),
+        "tobit, all filled": lambda: fk.tobit(filled(), "ret", NAMES, lower=np.float32(-0.9)),
         "portfolio_sort": lambda: fk.portfolio_sort(panel, "ret", "x0", hold=6, **study),
         "sort_grid": lambda: fk.sort_grid(panel, "ret", "x0", lag=1, weights=[None, "me"]),
         "barra, all filled": lambda: fk.barra(filled(), "ret", NAMES, lag=1, industry="sector"),

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "kernels/simd.hpp"
@@ -79,36 +80,51 @@ class NormalEquations {
   double& gram(Index a, Index b) { return gram_[a * stride_ + b]; }
   double* block(Index c) { return block_.data() + c * kPitch; }
 
-  void load(const std::vector<const double*>& columns, const double* weights, Index first,
-            Index length) {
+  // Fills the block with the roots of the weights, 0 for a row with a gap, and with the columns
+  // less their origins times those.
+  FACTORKIT_HOT void load(const std::vector<const double*>& columns, const double* weights,
+                          Index first, Index length) {
     double* roots = block(0);
     std::fill_n(roots, length, 1.0);
     for (Index i = 0; weights && i < length; ++i) {
       roots[i] = weights[first + i] > 0 ? std::sqrt(weights[first + i]) : 0.0;
     }
-    for (const double* column : columns) {
-      column += first;
-#pragma omp simd
-      for (Index i = 0; i < length; ++i) {
-        const double kept = roots[i];
-        roots[i] = column[i] == column[i] ? kept : 0.0;
-      }
-    }
-    double counted = 0;
-#pragma omp simd reduction(+ : counted)
-    for (Index i = 0; i < length; ++i) counted += roots[i] > 0 ? 1.0 : 0.0;
-    count_ += counted;
+    const Index whole = length - length % kLanes, padded = simd::round_up(length, kLanes);
+    std::fill(roots + length, roots + padded, 0.0);
+    simd::Doubles flaws{};  // NaN if any value is
     for (Index c = 0; c <= k_; ++c) {
       const double *column = columns[c] + first, origin = origins_[c];
       double* out = block(c + 1);
-#pragma omp simd
-      for (Index i = 0; i < length; ++i) {
-        const double value = (column[i] - origin) * roots[i];
-        out[i] = roots[i] > 0 ? value : 0.0;
+      simd::Doubles sums[2] = {};
+      for (Index i = 0; i < whole; i += kLanes) {
+        const auto value = simd::load(column + i) - origin;
+        simd::store(out + i, value);
+        sums[0] = std::exchange(sums[1], sums[0] + value);
+      }
+      for (Index i = whole; i < padded; ++i) out[i] = i < length ? column[i] - origin : 0.0;
+      flaws += sums[0] + sums[1] + (whole < padded ? simd::load(out + whole) : simd::Doubles{});
+    }
+    if (weights || std::isnan(simd::sum<double>(flaws))) return weigh(padded);
+    count_ += static_cast<double>(length);
+  }
+
+  void weigh(Index padded) {
+    simd::Doubles counted{};
+    const Index end = k_ + 2;
+    for (double *rows = block(0), *stop = rows + padded; rows < stop; rows += kLanes) {
+      auto root = simd::load(rows);
+      for (Index c = 1; c < end; ++c) {
+        const auto value = simd::load(rows + c * kPitch);
+        root = value == value ? root : simd::Doubles{};
+      }
+      simd::store(rows, root);
+      counted += root > 0.0 ? simd::splat(1.0) : simd::Doubles{};
+      for (Index c = 1; c < end; ++c) {
+        double* values = rows + c * kPitch;
+        simd::store(values, root > 0.0 ? simd::load(values) * root : simd::Doubles{});
       }
     }
-    const Index padding = (kLanes - length % kLanes) % kLanes;
-    for (Index c = 0; padding && c <= k_ + 1; ++c) std::fill_n(block(c) + length, padding, 0.0);
+    count_ += simd::sum<double>(counted);
   }
 
   template <bool Diagonal, Index Width>

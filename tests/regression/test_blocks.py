@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import factorkit as fk
+from factorkit import _checks
 from factorkit.regression import blocks
 
 
@@ -97,6 +98,15 @@ def test_a_large_robust_fit_keeps_its_values_when_the_table_changes(small, monke
     before = fit.residuals
     table["x0"][:] = table["y"][:] = 0
     assert pickle.loads(pickle.dumps(fit)).residuals.equals(before)
+
+
+def test_a_robust_fit_that_cannot_be_held_is_refused(small, monkeypatch):
+    panel, names = small
+    never_hold(monkeypatch)
+    monkeypatch.setattr(_checks, "memory_limit", lambda: 250 * len(panel))
+    assert fk.ols(panel, "y", names).nobs == len(panel)
+    with pytest.raises(fk.InputError, match="An MM fit of 2,700 rows and 13 terms needs"):
+        fk.robust_regression(panel, "y", names)
 
 
 @pytest.fixture(scope="module")

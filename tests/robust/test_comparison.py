@@ -40,6 +40,17 @@ def test_each_cell_is_a_fama_macbeth_regression(backend, stocks, study):
     assert pickle.loads(pickle.dumps(table)).tidy().equals(table.tidy())
 
 
+def test_observed_tstats_are_those_of_the_rows_that_had_values(stocks):
+    stocks.loc[np.random.default_rng(0).random(len(stocks)) < 0.2, "a"] = np.nan
+    holed = as_panel(stocks)
+    plain = fk.compare_fama_macbeth(holed, "ret", ["a", "b"], lag=1)
+    filled = fk.impute(holed, ["a"], method="median").panel
+    table = fk.compare_fama_macbeth(filled, "ret", ["a", "b"], lag=1)
+    assert_allclose(table.observed_tstats, plain.tstats, rtol=1e-6)
+    assert not np.allclose(table.tstats, plain.tstats, rtol=1e-2)
+    assert plain.observed_tstats.isna().all(axis=None)
+
+
 def test_outliers_hide_a_premium_from_least_squares():
     data = fk.simulate.characteristics(
         months=120, stocks=500, priced=1, useless=1, premium=0.005, outliers=0.005

@@ -153,6 +153,11 @@ class Block:
             _fills=[self._fills[position] for position in positions],
         )
 
+    def of(self, columns: Sequence[np.ndarray]) -> "Block":
+        """With other columns, which are in the input's order and have no fills or vendor codes."""
+        fills = [None] * len(columns)
+        return replace(self, _columns=columns, _fills=fills, _drops_fills=False, _is_vetted=True)
+
     def __getstate__(self) -> dict[str, Any]:
         columns = [values[self._places] for values in self._columns]
         if not isinstance(self._places, slice):

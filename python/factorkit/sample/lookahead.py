@@ -23,6 +23,8 @@ CERTAINTY = 5.0  # standard errors from an even split, which luck reaches once i
 PLAINLY_NO_COPY = 0.25
 QUICK_PAIRS, CAREFUL_PAIRS = 128, 8192
 
+Reader = Callable[[Ints], Floats]  # gives the values of sorted rows
+
 
 class Leak(NamedTuple):
     problem: str
@@ -118,6 +120,11 @@ def copied_series(predictors: Floats, response: Floats) -> Bools:
     return np.array([share(values) < limit for values in predictors.T], bool)
 
 
+def values_at(column: np.ndarray, places: Ints) -> Floats:
+    """Missing where the place is -1."""
+    return np.where(places < 0, np.nan, column[places])
+
+
 class CopyProbe:
     """Compares how a column and the returns order a sample of pairs of stocks in one period.
 
@@ -125,16 +132,12 @@ class CopyProbe:
     of units or of the period's mean can hide a copy.
     """
 
-    def __init__(self, panel: Panel, returns: Hashable, outcomes: Floats, sources: Ints) -> None:
-        """For each sorted row: the return to be predicted, and the input row of its signals."""
+    def __init__(self, panel: Panel, returns: Hashable, outcomes: Reader, sources: Ints) -> None:
+        """By sorted row: the return to be predicted, and the input row of its signals."""
         self.panel, self.returns, self.outcomes, self.sources = panel, returns, outcomes, sources
 
-    def _reader(self, column: np.ndarray) -> Callable[[Ints], Floats]:
-        def read(rows: Ints) -> Floats:
-            places = self.sources[rows]
-            return np.where(places < 0, np.nan, column[places])
-
-        return read
+    def _reader(self, column: np.ndarray) -> Reader:
+        return lambda rows: values_at(column, self.sources[rows])
 
     def _pairs(self, count: int) -> Ints:
         """Two rows of sorted rows: neighbours, at places that no regular panel is in step with."""
@@ -150,6 +153,10 @@ class CopyProbe:
         return self._pairs(QUICK_PAIRS)
 
     @cached_property
+    def _quick_outcomes(self) -> Floats:
+        return self.outcomes(self._quick)
+
+    @cached_property
     def _careful(self) -> Ints:
         return self._pairs(CAREFUL_PAIRS)
 
@@ -157,23 +164,23 @@ class CopyProbe:
     def _earlier(self) -> Ints:
         return self.panel.lagged_rows(1)
 
-    def _before(self, values: Callable[[Ints], Floats], rows: Ints) -> Floats:
+    def _before(self, values: Reader, rows: Ints) -> Floats:
         earlier = self._earlier[rows]
         return np.where(earlier < 0, np.nan, values(earlier))
 
-    def _disagreement(self, values: Callable[[Ints], Floats]) -> float:
+    def _disagreement(self, values: Reader) -> float:
         """The share of pairs in the returns' order or in the opposite one, whichever is less."""
-        share = disagreement(values(self._careful), self.outcomes[self._careful])
+        share = disagreement(values(self._careful), self.outcomes(self._careful))
         return 0.5 if np.isnan(share) else min(share, 1 - share)
 
-    def _may_be_copy(self, values: Callable[[Ints], Floats]) -> bool:
+    def _may_be_copy(self, values: Reader) -> bool:
         """A first look at a few pairs clears nearly every column."""
-        alike, unlike = count_orders(values(self._quick), self.outcomes[self._quick])
+        alike, unlike = count_orders(values(self._quick), self._quick_outcomes)
         return alike + unlike < 40 or min(alike, unlike) < PLAINLY_NO_COPY * (alike + unlike)
 
     @cached_property
     def _persistence(self) -> float:
-        return self._disagreement(lambda rows: self._before(self.outcomes.__getitem__, rows))
+        return self._disagreement(lambda rows: self._before(self.outcomes, rows))
 
     def copies(self, columns: Mapping[Hashable, np.ndarray], limit: float) -> Iterator[Leak]:
         """Among numeric columns in input order."""
@@ -190,7 +197,7 @@ class CopyProbe:
                     name,
                 )
 
-    def _growth(self, size: Callable[[Ints], Floats], rows: Ints) -> Floats:
+    def _growth(self, size: Reader, rows: Ints) -> Floats:
         with np.errstate(all="ignore"):
             return size(rows) / self._before(size, rows)
 

@@ -1,6 +1,7 @@
 """Which row's return meets which row's signals, and the date that the pair goes by."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,10 @@ import pandas as pd
 from factorkit._typing import Bools, Floats, Ints, Notes
 from factorkit.errors import Note
 from factorkit.panel import Panel, earlier_periods
-from factorkit.panel.blocks import take_columns
+from factorkit.panel.blocks import period_spans, take_columns
+from factorkit.sample.lookahead import values_at
+
+CACHED_ROWS = 200_000
 
 
 class Pairing:
@@ -59,6 +63,11 @@ class Pairing:
             return self.row_returns
         rows = self.return_rows if self._in_order else self.panel.to_input_rows(self.return_rows)
         return take_columns([self._returns], rows)[0]
+
+    def _outcomes_at(self, rows: Ints) -> Floats:
+        """`_outcomes[rows]`, without a copy of all of them."""
+        own = rows if self.lag == 0 or self._by_return else self.return_rows[rows]
+        return values_at(self._returns, self.panel.to_input_rows(own))
 
     def count_returns(self) -> tuple[int, int]:
         """How many returns there are, and how many of them have a row to be paired with."""
@@ -138,22 +147,34 @@ def _earning_days(
     A cross-section is one bet with one date: that of most of its members. Where two would share a
     date, as a Friday and a few stocks' Saturday do, the larger has it.
     """
+    days, sizes = len(offsets) - 1, np.diff(offsets)
     paired = return_rows >= 0 if members is None else members & (return_rows >= 0)
-    sizes = np.diff(offsets)
-    starts, stops = offsets[by_calendar], offsets[by_calendar + 1]
-    usual = (return_rows >= starts.repeat(sizes)) & (return_rows < stops.repeat(sizes))
-    if not (paired & ~usual).any():
+
+    def elsewhere(dated: Ints) -> Bools:
+        """The rows whose return is not on the day that is given for theirs."""
+        found = np.empty(len(return_rows), bool)
+        for first, stop in period_spans(offsets, CACHED_ROWS):
+            rows, own = slice(offsets[first], offsets[stop]), dated[first:stop]
+            low, high = (offsets[ends].repeat(sizes[first:stop]) for ends in (own, own + 1))
+            found[rows] = (return_rows[rows] < low) | (return_rows[rows] >= high)
+        return found
+
+    unusual = np.flatnonzero(paired & elsewhere(by_calendar))
+    if not len(unusual):
         return by_calendar, None
-    days = len(sizes)
-    formed, earned = np.arange(days).repeat(sizes), offsets.searchsorted(return_rows, "right") - 1
-    pairs, counts = np.unique((formed * days + earned)[paired], return_counts=True)
+    formed, earned = (offsets.searchsorted(r, "right") - 1 for r in (unusual, return_rows[unusual]))
+    pairs, counts = np.unique(formed * days + earned, return_counts=True)
+    usual = np.array([np.count_nonzero(paired[a:b]) for a, b in pairwise(offsets.tolist())])
+    usual -= np.bincount(formed, minlength=days)
+    pairs = np.append(pairs, (np.arange(days) * days + by_calendar)[usual > 0])
+    counts = np.append(counts, usual[usual > 0])
     dated, taken = np.full(days, -1), np.zeros(days, bool)
-    for pair in pairs[np.argsort(-counts, kind="stable")].tolist():
+    for pair in pairs[np.lexsort((pairs, -counts))].tolist():
         first, second = divmod(pair, days)
         if dated[first] < 0 and not taken[second]:
             dated[first], taken[second] = second, True
     dated[dated < np.maximum.accumulate(dated)] = -1
-    astray = earned != dated[formed]
+    astray = elsewhere(dated) & (return_rows >= 0)
     if count := int(np.count_nonzero(paired & astray)):
         text = (
             f"{count:,} rows earn their return on another day than the rest of their "
@@ -161,4 +182,4 @@ def _earning_days(
             "studied one by one, with universe=."
         )
         notes.append(Note(text, "other-calendar", count))
-    return dated, astray
+    return dated, astray if astray.any() else None

@@ -137,7 +137,7 @@ class Sample(Pairing):
             )
             suspects |= computed.terms if computed else {}
         if suspects or sizes:
-            probe = CopyProbe(panel, returns, self._outcomes, self._input_rows)
+            probe = CopyProbe(panel, returns, self._outcomes_at, self._input_rows)
             growing = probe.growing(self._orderable(sizes, sources))
             self.notes += settle(
                 chain(probe.copies(suspects, limit or 0), growing), allow_lookahead
@@ -178,7 +178,7 @@ class Sample(Pairing):
         if not (self.lag and (lagged := lagged_already(self.panel, names))):
             return
         if LAST_RETURN in self.panel.columns:
-            probe = CopyProbe(self.panel, self.returns, self.row_returns, self.panel.order)
+            probe = CopyProbe(self.panel, self.returns, self.row_returns.take, self.panel.order)
             if any(probe.copies(self._orderable([LAST_RETURN]), COPY)):
                 return  # the user has moved the table back to the dates on which it was known
         raise InputError(
@@ -206,9 +206,13 @@ class Sample(Pairing):
             self.vet()
         return study()
 
-    def column(self, name: Hashable) -> Floats:
-        """A fresh copy of one signal, for all periods at once."""
-        return self.block(0, len(self.panel.periods), [name]).matrix()[0]
+    def column(self, name: Hashable, first: int = 0, stop: int | None = None) -> Floats:
+        """A fresh copy of one signal, for the periods from `first` up to `stop` or the end."""
+        rows = slice(int(self.offsets[first]), int(self.offsets[-1 if stop is None else stop]))
+        values = take_columns([self._stored[name]], self._input_rows[rows])[0]
+        if self.fills == "drop" and name in self._filled:
+            values[bits_at(self._filled[name], self._fill_places(rows))] = np.nan
+        return values
 
     @property
     def filled_signals(self) -> list[Hashable]:

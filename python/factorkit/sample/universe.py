@@ -132,9 +132,8 @@ def table_members(table: pd.DataFrame, universe: Universe, notes: Notes) -> tupl
     keyed = table.copy(deep=False)
     keyed[entity], keyed[time] = np.arange(len(table)), 0
     panel = Panel(keyed, entity=entity, time=time, freq="index")
-    return subset_rows(panel, "universe", universe, notes), describe_subset(
-        panel, "universe", universe
-    )
+    members = subset_rows(panel, "universe", universe, notes)
+    return members, describe_subset(panel, "universe", universe)
 
 
 def period_span(periods: Any, bounds: Any) -> slice:

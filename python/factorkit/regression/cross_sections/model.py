@@ -37,13 +37,13 @@ class SectionRows(NamedTuple):
     """Some periods of a model, still in the form in which they are cheap to hold and to send."""
 
     block: Block
-    terms: Floats | None  # a formula's regressors; otherwise they are the block's columns
+    terms: Block | None  # a formula's regressors; otherwise they are the block's columns
 
     def load(self) -> PeriodBlock:
         block, y = self.block, self.block.y
         if self.terms is not None and (dropped := block.dropped()) is not None:
             y = np.where(dropped, np.nan, y)
-        x = block.columns() if self.terms is None else self.terms
+        x = (block if self.terms is None else self.terms).columns()
         return PeriodBlock(y, x, block.groups, block.weights, block.offsets, block.fill_dummies())
 
 
@@ -54,7 +54,7 @@ class SectionModel:
     sample: Sample
     y: Floats  # missing outside the universe and without a category
     names: list[Hashable]  # of the numeric terms
-    terms: Floats | None
+    terms: list[np.ndarray] | None  # a formula's, in the input's order
     categories: list[Category]  # with the levels of the complete rows, in or out of the universe
     positions: list[int]  # for each category, how many numeric terms were listed before it
     intercept: bool
@@ -73,7 +73,7 @@ class SectionModel:
         block = self.sample.block(first, stop)
         codes = [category.codes[block.rows] for category in self.categories]
         block = replace(block, y=self.y[block.rows], groups=codes, entities=block.entities[:0])
-        return SectionRows(block, None if self.terms is None else self.terms[:, block.rows])
+        return SectionRows(block, None if self.terms is None else block.of(self.terms))
 
     def observed_only(self) -> "SectionModel":
         return replace(self, sample=self.sample.observed_only(), notes=[])
@@ -81,8 +81,9 @@ class SectionModel:
     def gaps(self) -> dict[Hashable, int]:
         """How many rows lack the response, and each numeric term."""
         self.sample.vet()
-        columns = map(self.sample.column, self.names) if self.terms is None else self.terms
-        counts = [int(np.isnan(column).sum()) for column in columns]
+        rows = self.rows(0, len(self.sample.offsets) - 1)
+        block = rows.block if rows.terms is None else rows.terms
+        counts = [int(np.isnan(block.column(j)).sum()) for j in range(block.width)]
         missing = int(np.isnan(self.sample.later_returns).sum())
         return {self.sample.returns: missing, **dict(zip(self.names, counts, strict=True))}
 
@@ -117,7 +118,7 @@ def _from_formula(panel: Panel, spec: Specification, universe: Universe | None) 
         sample,
         y,
         read.names,
-        read.x,
+        read.columns,
         read.categories,
         read.positions,
         read.intercept,
