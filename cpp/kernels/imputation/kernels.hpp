@@ -79,11 +79,11 @@ void complete_products(const std::vector<Array2<const double>>& tables, Array3<d
 void exchange_latest(Array1<const std::int32_t> ids, Array2<const double> ranks,
                      Array2<const double> values, Array2<double> latest, Array2<double> held);
 
-// Centred ranks to one column's units. `ascending` is the column sorted within each period, gaps
-// last; the ranks' `rows` are in order of period. A period without values uses the
-// latest one that had some, and a discrete period's results snap to its values. If the column is
-// `ranked` already, only a rank inside a long run of ties changes.
-void invert_ranks(Array1<const double> ascending, Array1<const std::int64_t> offsets,
+// Centred ranks to the units of a column of `values`, whose periods begin at `offsets`. The ranks'
+// `rows` are in order of period. A period without values uses the latest one that had some, and a
+// discrete period's results snap to its values. If the column is `ranked` already, only a rank
+// inside a long run of ties changes.
+void invert_ranks(Array1<const double> values, Array1<const std::int64_t> offsets,
                   Array1<const std::int64_t> rows, Array1<const double> ranks, bool ranked,
                   Array1<double> out);
 

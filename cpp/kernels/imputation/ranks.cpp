@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "kernels/imputation/kernels.hpp"
+#include "kernels/transforms.hpp"
 
 namespace factorkit {
 namespace {
@@ -9,12 +11,30 @@ namespace {
 constexpr Index kFewLevels = 20;
 constexpr double kMassPoint = 0.05;  // the least share of a period that is tied there
 
+bool is_observed(double value) { return !std::isnan(value); }
+
+// Far quicker than a sort, and rules out most columns: ties would crowd one bin of a histogram.
+bool may_have_mass_point(const double* ranks, Index count) {
+  constexpr int kBins = 256;
+  Index bins[kBins + 1] = {};
+  for (Index i = 0; i < count; ++i) {
+    // With the operands in this order, NaN lands in the last bin.
+    ++bins[static_cast<int>(std::max(0.0, std::min(1.0 * kBins, (ranks[i] + 0.5) * (kBins - 1))))];
+  }
+  return *std::max_element(bins, bins + kBins) > 1 + kMassPoint * (count - bins[kBins]);
+}
+
 // The quantile function of one period's values, which is flat along a run of ties.
 class Quantiles {
  public:
-  Quantiles() = default;
-
-  Quantiles(const double* ascending, Index count) : values_(ascending), count_(count) {
+  // Describes these values from now on. At least one is observed.
+  void assign(const double* values, Index total) {
+    order_.resize(total), values_.resize(total);
+    order_rows({values, {1, total}}, {order_.data(), {1, total}});
+    double* const ascending = values_.data();
+    for (Index i = 0; i < total; ++i) ascending[i] = values[order_[i]];
+    const Index count = count_ =
+        std::partition_point(ascending, ascending + total, is_observed) - ascending;
     Index levels = 1;
     for (Index i = 1; i < count; ++i) levels += ascending[i] != ascending[i - 1];
     const bool whole =
@@ -22,6 +42,8 @@ class Quantiles {
     const bool binary = whole && ascending[0] == 0 && ascending[count - 1] == 1;
     discrete_ = binary || (2 * levels <= count && (whole || levels <= kFewLevels));
   }
+
+  void clear() { count_ = 0; }
 
   double at(double rank, bool ranked) const {
     if (!count_ || std::isnan(rank)) return ranked ? rank : kMissing;
@@ -36,18 +58,19 @@ class Quantiles {
 
  private:
   bool is_mass_point(double value) const {
-    const auto [first, stop] = std::equal_range(values_, values_ + count_, value);
+    const auto [first, stop] = std::equal_range(values_.begin(), values_.begin() + count_, value);
     return stop - first > 1 + kMassPoint * count_;
   }
 
-  const double* values_ = nullptr;
+  std::vector<std::int64_t> order_;
+  std::vector<double> values_;
   Index count_ = 0;
   bool discrete_ = false;
 };
 
 }  // namespace
 
-void invert_ranks(Array1<const double> ascending, Array1<const std::int64_t> offsets,
+void invert_ranks(Array1<const double> values, Array1<const std::int64_t> offsets,
                   Array1<const std::int64_t> rows, Array1<const double> ranks, bool ranked,
                   Array1<double> out) {
   require(rows.size() == ranks.size() && out.size() == ranks.size(), "invert_ranks: shapes differ");
@@ -55,11 +78,12 @@ void invert_ranks(Array1<const double> ascending, Array1<const std::int64_t> off
   Index next = 0;
   for (Index period = 0; period + 1 < offsets.size(); ++period) {
     const std::int64_t start = offsets[period], stop = offsets[period + 1];
-    require(0 <= start && start <= stop && stop <= ascending.size(), "invert_ranks: bad offsets");
-    const double* first = ascending.data + start;
-    const double* last =
-        std::partition_point(first, ascending.data + stop, [](double v) { return !std::isnan(v); });
-    if (last > first) quantiles = Quantiles(first, last - first);
+    require(0 <= start && start <= stop && stop <= values.size(), "invert_ranks: bad offsets");
+    const double* const own = values.data + start;
+    if (std::any_of(own, values.data + stop, is_observed)) {
+      quantiles.clear();
+      if (!ranked || may_have_mass_point(own, stop - start)) quantiles.assign(own, stop - start);
+    }
     for (; next < ranks.size() && rows[next] < stop; ++next) {
       out[next] = quantiles.at(ranks[next], ranked);
     }

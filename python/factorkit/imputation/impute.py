@@ -68,6 +68,8 @@ def impute(
         between_reports: "estimate" replaces the carried copies of a report with the filter's
             estimate of the current value, and marks them as filled.
         allow_lookahead: let the panel's leading columns help. By default they are left out.
+        executor: takes the periods. The state-space methods send it only the ranking, since each
+            of their steps needs the one before.
 
     Examples:
         >>> import factorkit as fk

@@ -1,5 +1,6 @@
 """Covariances of tables with gaps."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from factorkit._kernels import kernels, spans
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import warn
 from factorkit.panel import as_frame, numeric_matrix
+from factorkit.panel.blocks import BLOCK_CELLS
 
 PRODUCTS_PER_CALL = 200_000_000  # a few milliseconds, so that Ctrl-C is prompt
 
@@ -23,18 +25,32 @@ class PairwiseMoments(NamedTuple):
     infinite: int
 
 
-def pairwise_moments(values: Floats, *, centred: bool = False) -> PairwiseMoments:
-    """Moments of rows by columns: about 0, or if `centred` about a typical value of each column."""
-    rows, columns = values.shape
-    by_column = not values.flags.c_contiguous
-    table = np.require(values.T if by_column else values, requirements=["C", "A"])
-    centres = np.full(columns, np.nan if centred else 0.0)
-    counts, sums, products = np.zeros((3, columns, columns))
-    infinite = sum(
-        kernels.masked_moments(table, by_column, start, stop, centres, counts, sums, products)
-        for start, stop in spans(rows, max(256, PRODUCTS_PER_CALL // max(columns, 8) ** 2))
-    )
-    return PairwiseMoments(counts, sums, products, infinite)
+def _summed_moments(blocks: Iterable[Floats], centres: Floats) -> PairwiseMoments:
+    """Over blocks of rows by columns. A centre that is NaN becomes a typical value."""
+    columns, infinite = len(centres), 0
+    sums = np.zeros((3, columns, columns))
+    for values in blocks:
+        by_column = not values.flags.c_contiguous
+        table = np.require(values.T if by_column else values, np.float64, ["C", "A"])
+        for start, stop in spans(len(values), max(256, PRODUCTS_PER_CALL // max(columns, 8) ** 2)):
+            infinite += kernels.masked_moments(table, by_column, start, stop, centres, *sums)
+    return PairwiseMoments(sums[0], sums[1], sums[2], infinite)
+
+
+def pairwise_moments(values: Floats) -> PairwiseMoments:
+    """Moments about 0 of a table of rows by columns."""
+    return _summed_moments([values], np.zeros(values.shape[1]))
+
+
+def _blocks(frame: pd.DataFrame, notes: Notes) -> Iterable[Floats]:
+    """Float32 is widened a block of rows at a time."""
+    kinds = set(frame.dtypes.to_numpy())
+    if all(kind == np.float64 for kind in kinds):
+        return [frame.to_numpy(np.float64)]
+    if not all(kind in (np.float32, np.float64) for kind in kinds):
+        return [numeric_matrix(frame, notes)]
+    rows = spans(len(frame), max(BLOCK_CELLS // frame.shape[1], 1))
+    return (frame.iloc[start:stop].to_numpy(np.float64) for start, stop in rows)
 
 
 def masked_cov(table: Table, *, min_periods: int = 2) -> pd.DataFrame:
@@ -50,9 +66,8 @@ def masked_cov(table: Table, *, min_periods: int = 2) -> pd.DataFrame:
     frame = table if isinstance(table, pd.DataFrame) else as_frame(table)
     check_memory(56 * frame.shape[1] ** 2, "This covariance matrix", "Pass fewer columns.")
     notes: Notes = []
-    plain = all(dtype == np.float64 for dtype in set(frame.dtypes.to_numpy()))
-    values = frame.to_numpy(np.float64) if plain else numeric_matrix(frame, notes)
-    counts, sums, products, infinite = pairwise_moments(values, centred=True)
+    centres = np.full(frame.shape[1], np.nan)
+    counts, sums, products, infinite = _summed_moments(_blocks(frame, notes), centres)
     if infinite:
         notes.append(f"{infinite:,} infinite values were taken as missing.")
     counts[counts < least] = np.nan

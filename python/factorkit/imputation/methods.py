@@ -54,10 +54,8 @@ def fill(
 ) -> Iterator[FilledCells]:
     """The fills of every gap, in order of period. `estimates` and `history` follow the periods."""
     _check_size(source, options)
-    estimates, history = (
-        estimates or Estimates(),
-        history or start_history(options, source.panel.freq),
-    )
+    estimates = estimates or Estimates()
+    history = history or start_history(options, source.panel.freq)
     with _repeatable_algebra():
         if isinstance(history, Latest):
             yield from fill_by_regression(source, options, scheduler, history, estimates)

@@ -1,7 +1,6 @@
 """From filled cells to whole columns, in the input's row order."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -45,14 +44,12 @@ class Fills:
 
 def _to_units(source: RankedPanel, column: int, rows: Ints, ranks: Floats) -> Floats:
     panel, earlier = source.panel, source.earlier[column] if source.earlier else np.empty(0)
-    ascending = np.empty(len(earlier) + len(panel))
-    ascending[: len(earlier)] = earlier
-    take_columns([source.columns[column]], panel.order, ascending[None, len(earlier) :])
+    known = np.empty(len(earlier) + len(panel))
+    known[: len(earlier)] = earlier
+    take_columns([source.columns[column]], panel.order, known[None, len(earlier) :])
     bounds = np.concatenate([[0], len(earlier) + panel.offsets])
-    for start, stop in pairwise(bounds.tolist()):
-        ascending[start:stop].sort()
     values, places = np.empty(len(rows)), len(earlier) + rows.astype(np.int64)
-    kernels.invert_ranks(ascending, bounds, places, ranks.astype(np.float64), source.ranked, values)
+    kernels.invert_ranks(known, bounds, places, ranks.astype(np.float64), source.ranked, values)
     return values
 
 

@@ -335,15 +335,13 @@ def exchange_latest(ids: Ints, ranks: Floats, values: Floats, latest: Floats, he
 
 @jit
 def invert_ranks(
-    ascending: Floats, offsets: Ints, rows: Ints, ranks: Floats, ranked: bool, out: Floats
+    column: Floats, offsets: Ints, rows: Ints, ranks: Floats, ranked: bool, out: Floats
 ) -> None:
-    values, discrete, cell = ascending[:0], False, 0
+    values, discrete, cell = column[:0], False, 0
     for period in range(offsets.size - 1):
-        start, stop = offsets[period], offsets[period + 1]
-        while stop > start and np.isnan(ascending[stop - 1]):
-            stop -= 1
-        if stop > start:
-            values, levels, whole = ascending[start:stop], 1, True
+        own = column[offsets[period] : offsets[period + 1]]
+        if not np.isnan(own).all():
+            values, levels, whole = np.sort(own[~np.isnan(own)]), 1, True
             for i in range(values.size):
                 levels += i > 0 and values[i] != values[i - 1]
                 whole = whole and values[i] == np.floor(values[i])

@@ -14,9 +14,8 @@ from factorkit._typing import Bools, Floats, Ints, Notes
 from factorkit.errors import Note
 from factorkit.imputation.assessment import survey as surveys
 from factorkit.imputation.assessment.survey import GAP_KINDS, GAP_LENGTHS, QUINTILES, Survey
-from factorkit.imputation.cross_section.factor_model import (
-    spectrum,
-)
+from factorkit.imputation.cross_section.factor_model import spectrum
+from factorkit.imputation.masked_cov import pairwise_moments
 from factorkit.imputation.options import Reported, check_options
 from factorkit.panel import Panel, check_panel
 from factorkit.panel.transforms import centred_ranks
@@ -90,10 +89,8 @@ def _shares(codes: Ints, count: int, missing: Bools, due: Bools) -> Floats:
 
 def _dependence(ranks: np.ndarray) -> tuple[Floats, Floats]:
     """One period's covariances and correlations, each pair over the stocks that have both."""
-    observed = ~np.isnan(ranks)
-    known, present = _zero_filled(ranks), observed.astype(np.float32)
-    counts, products = (present @ present.T).astype(np.float64), known @ known.T
-    sums, squares = np.split(np.vstack([known, known**2]) @ observed.T.astype(np.float64), 2)
+    counts, sums, products, _ = pairwise_moments(ranks.T)
+    squares = pairwise_moments(np.square(ranks.T, dtype=np.float64)).sums
     means, spreads = _ratio(sums, counts).diagonal(), squares - _ratio(sums**2, counts)
     spreads = np.where(spreads > 1e-12, spreads, np.nan)
     correlations = (products - _ratio(sums * sums.T, counts)) / np.sqrt(spreads * spreads.T)
@@ -179,10 +176,8 @@ def missingness(
         {'priced_1': 0.2, 'useless_1': 0.2}
     """
     notes: Notes = []
-    options, scheduler = (
-        check_options(columns, notes, reported=reported),
-        Scheduler(threads, None, progress),
-    )
+    options = check_options(columns, notes, reported=reported)
+    scheduler = Scheduler(threads, progress=progress)
     survey = surveys.survey_panel(check_panel(panel), options, scheduler, notes)
     source, names = survey.source, pd.Index(options.columns, name="column", tupleize_cols=False)
     values = sizes = None

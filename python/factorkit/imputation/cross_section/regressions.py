@@ -13,6 +13,7 @@ from factorkit.imputation.cross_section import factor_model
 from factorkit.imputation.cross_section.factor_model import Spectrum, solve_normal
 from factorkit.imputation.options import FACTOR_MODELS, FALLBACKS, RULES, SIMILARITY, FillOptions
 from factorkit.imputation.sections import FilledCells, Gaps, RankedPanel, Section, find_gaps, grown
+from factorkit.panel.transforms import ascending_order
 
 PAST, FUTURE = ("previous", "previous residual"), ("next", "next residual")
 REGRESSORS = {
@@ -39,9 +40,10 @@ class Fitted(NamedTuple):
 
 
 def _medians(ranks: Floats, observed: Bools) -> Floats:
-    ascending, counts = np.sort(ranks, axis=1), observed.sum(axis=1, keepdims=True)
+    counts = np.count_nonzero(observed, axis=1, keepdims=True)
     middle = np.hstack([np.maximum(counts - 1, 0) // 2, counts // 2])
-    return np.nan_to_num(np.take_along_axis(ascending, middle, axis=1).mean(axis=1))
+    stocks = np.take_along_axis(ascending_order(ranks), middle, axis=1)
+    return np.nan_to_num(np.take_along_axis(ranks, stocks, axis=1).mean(axis=1))
 
 
 def _section_covariance(section: Section) -> Floats:

@@ -1,7 +1,8 @@
 """The state-space filter: period by period, learn from the cross-section and then fill it."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from factorkit._typing import Bools, Floats, Ints
 from factorkit.imputation.cross_section.regressions import Estimates
 from factorkit.imputation.options import FillOptions
 from factorkit.imputation.reports import NEVER, Reports, Timing
-from factorkit.imputation.sections import RankedPanel, grown
+from factorkit.imputation.sections import RankedPanel, Section, grown
 from factorkit.imputation.state_space import calibration, steps
 from factorkit.imputation.state_space.dynamics import (
     FIRST_APPEARANCE,
@@ -41,6 +42,11 @@ class Reading(NamedTuple):
 
     scores: Floats  # stocks by columns
     timing: Timing
+
+
+def _values_and_scores(section: Section) -> tuple[Floats, Floats]:
+    values, ranks = section.read()
+    return values, to_scores(ranks.T, working_type(len(values)))
 
 
 @dataclass
@@ -71,21 +77,24 @@ class Filter:
         """Filter the source's periods, adding each step to `trail` if it is given."""
         self.homes = grown(self.homes, source.id_count, -1)
         self.last_listed = grown(self.last_listed, source.id_count, NEVER)
-        quiet = Scheduler(scheduler.threads, scheduler.executor, progress=False)
+        # Each step needs the one before, and the state is too large to send away every period.
+        local = Scheduler(scheduler.threads, progress=False)
+        readings = self._readings(source, options, scheduler)
         numbers = with_progress(
             iter(source.periods), len(source.periods), "Filtering", scheduler.progress
         )
-        reading, moves, models = self._read(source, 0, options), list[Moved](), Models()
-        with ThreadPoolExecutor(1, thread_name_prefix="factorkit") as helper:
+        moves, models = list[Moved](), Models()
+        with closing(readings), ThreadPoolExecutor(1, thread_name_prefix="factorkit") as helper:
+            reading = next(readings, None)
             for number in numbers:
                 assert reading is not None
-                period = _Period(self, source, number, reading, quiet, trail)
+                period = _Period(self, source, number, reading, local, trail)
                 period.catch_up()
                 lesson = period.weigh()
                 # Estimating the model keeps one thread busy, so a second starts on the chores.
-                chores = partial(self._chores, source, options, number, moves, models)
+                chores = partial(self._chores, source, readings, number, moves, models)
                 doing = helper.submit(chores) if scheduler.threads > 1 else None
-                self.dynamics, present = lesson.learn(quiet)
+                self.dynamics, present = lesson.learn(local)
                 if doing and number + 1 in source.periods:
                     # The next period starts from these cached models, and would wait for them.
                     for regime in present:
@@ -115,27 +124,33 @@ class Filter:
     def _chores(
         self,
         source: RankedPanel,
-        options: FillOptions,
+        readings: Iterator[Reading],
         number: int,
         moves: list[Moved],
         models: Models,
     ) -> tuple[list[Posterior], Reading | None]:
         """Read the period after `number` and collect the one before, which it does not need."""
-        reading = self._read(source, number + 1, options)
+        reading = next(readings, None)
         return self._collect(source, number - 1, moves, models), reading
 
-    def _read(self, source: RankedPanel, number: int, options: FillOptions) -> Reading | None:
-        if number not in source.periods:
-            return None
-        values, ranks = source.section(number).read()
-        scores = to_scores(ranks.T, working_type(len(values)))
-        timing = self.reports.step(source, number, values, options)
-        if options.between_reports == "estimate":
-            scores[timing.copies(values).T] = np.nan
-            timing = timing._replace(
-                groups=np.full_like(timing.groups, -1), reporting=timing.reporting[:0]
-            )
-        return Reading(scores, timing)
+    def _readings(
+        self, source: RankedPanel, options: FillOptions, scheduler: Scheduler
+    ) -> Generator[Reading, None, None]:
+        """Ranking needs no other period, so that much can go to a user's executor."""
+        ranked = Scheduler(1, scheduler.executor, progress=False).map(
+            _values_and_scores,
+            [(section,) for section in source.sections()],
+            seconds_each=source.seconds_per_period(SECONDS_PER_CELL / 4),
+            label="Ranking",
+        )
+        for number, (values, scores) in enumerate(ranked):
+            timing = self.reports.step(source, number, values, options)
+            if options.between_reports == "estimate":
+                scores[timing.copies(values).T] = np.nan
+                timing = timing._replace(
+                    groups=np.full_like(timing.groups, -1), reporting=timing.reporting[:0]
+                )
+            yield Reading(scores, timing)
 
     def _collect(
         self, source: RankedPanel, number: int, moves: list[Moved], models: Models

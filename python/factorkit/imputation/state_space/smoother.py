@@ -144,7 +144,8 @@ class Trail:
     ) -> Iterator[tuple[Posterior, Floats, Floats]]:
         """Uses the trail up, so that its memory is free for the answers."""
         backlogs: dict[int, Backlog] = {}
-        tasks_begun = 0
+        # The backlogs are too large to send away for every stretch.
+        local, tasks_begun = Scheduler(scheduler.threads, progress=scheduler.progress), 0
         self.stretches = [[each for each in own if each.steps] for own in self.stretches]
         while busy := [number for number, left in enumerate(self.stretches) if left]:
             tasks = []
@@ -161,7 +162,7 @@ class Trail:
                 stream = None if seed is None else RandomStream(seed, tasks_begun << 24)
                 tasks.append((stretch, backlog, smooth, stream))
                 tasks_begun += 1
-            answers = scheduler.map(_walk_back, tasks, seconds_each=0.05, label="Smoothing")
+            answers = local.map(_walk_back, tasks, seconds_each=0.05, label="Smoothing")
             for number, task, (backlog, answer) in zip(busy, tasks, answers, strict=True):
                 backlogs[number] = backlog
                 for step, (errors, variances) in zip(task[0].steps[::-1], answer, strict=True):
