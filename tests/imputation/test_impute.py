@@ -238,7 +238,7 @@ def test_a_rank_inside_a_run_of_ties_is_the_tied_value(backend, from_cube, metho
         assert inside.sum() > 50 and (values[0] == tied)[inside].all()
 
 
-@pytest.mark.parametrize("method", ["kalman", "bf-xs"])
+@pytest.mark.parametrize("method", ["kalman", "kalman-smoother", "bf-xs"])
 def test_float32_columns_stay_float32(simulated, method, monkeypatch):
     names = simulated.signals[:3]
     single = simulated.frame.astype(dict.fromkeys(names, np.float32))
@@ -249,9 +249,12 @@ def test_float32_columns_stay_float32(simulated, method, monkeypatch):
         assert (frame.dtypes == np.float32).all()
         np.testing.assert_allclose(frame, expected, atol=1e-4)
     assert some.data.dtypes.equals(mixed[names].dtypes)
-    if method == "kalman":  # a large panel computes its intervals again
+    if method.startswith("kalman"):  # a large panel computes its intervals again
         monkeypatch.setattr(sys.modules[fk.impute.__module__], "MOST_DETAILED_CELLS", 0)
-        assert fk.impute(panels[0], names).interval()[1].equals(ours.interval()[1])
+        lean = fk.impute(panels[0], names, method=method)
+        np.testing.assert_allclose(lean.ranks, ours.ranks, atol=1e-6)
+        assert lean.rules.equals(ours.rules)
+        assert lean.interval()[1].equals(ours.interval()[1])
 
 
 def test_every_frame_of_look_ahead_fills_is_refused_by_a_study(simulated):

@@ -97,7 +97,6 @@ def impute(
     scheduler = Scheduler(threads, executor, progress)
     source = Carrier.start(options).carry(read_source(panel, options, notes), options)
     estimates = Estimates()
-    parts = fill(source, options, scheduler, estimates)
-    if source.dtype == np.float32 and len(panel) * len(source.columns) > MOST_DETAILED_CELLS:
-        parts = (part.with_ranks(part.ranks) for part in parts)
+    huge = source.dtype == np.float32 and len(panel) * len(source.columns) > MOST_DETAILED_CELLS
+    parts = fill(source, options, scheduler, estimates, intervals=not huge)
     return Imputation(options, tuple(notes), source, Fills(parts), estimates, scheduler.threads)

@@ -51,8 +51,12 @@ def fill(
     scheduler: Scheduler,
     estimates: Estimates | None = None,
     history: History | None = None,
+    intervals: bool = True,
 ) -> Iterator[FilledCells]:
-    """The fills of every gap, in order of period. `estimates` and `history` follow the periods."""
+    """The fills of every gap, in order of period. `estimates` and `history` follow the periods.
+
+    Without `intervals`, the state-space methods give plain fills, in under a third of the memory.
+    """
     _check_size(source, options)
     estimates = estimates or Estimates()
     history = history or start_history(options, source.panel.freq)
@@ -60,10 +64,10 @@ def fill(
         if isinstance(history, Latest):
             yield from fill_by_regression(source, options, scheduler, history, estimates)
         elif options.method == "kalman":
-            yield from history.run(source, options, scheduler, estimates)
+            yield from history.run(source, options, scheduler, estimates, None, intervals)
         else:
             trail = Trail()
-            filled = list(history.run(source, options, scheduler, estimates, trail))
+            filled = list(history.run(source, options, scheduler, estimates, trail, intervals))
             trail.smooth(scheduler)
             yield from filled
 

@@ -87,6 +87,8 @@ class Imputation(Result):
     def _values(self, fills: Fills, *, ranks: bool = False) -> pd.DataFrame:
         """Each column keeps its type. Those of one type share a block, which pandas prefers."""
         source, count = self._source, len(self._source.panel)
+        size = sum(column.nbytes for column in source.columns)
+        check_memory(size, "This table of fills", "Fill fewer columns at a time.")
         table: Any = np.empty((len(self.columns), count), source.dtype)
         if any(column.dtype != source.dtype for column in source.columns):
             table = [np.empty_like(column) for column in source.columns]

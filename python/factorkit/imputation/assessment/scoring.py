@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from factorkit._kernels import RandomStream, Scheduler
+from factorkit._kernels import RandomStream, Scheduler, spans
 from factorkit._typing import Bools, Floats, Ints
 from factorkit.imputation.assessment import survey as surveys
 from factorkit.imputation.assessment.survey import Survey
@@ -16,6 +16,7 @@ from factorkit.imputation.state_space.posterior import Posterior
 from factorkit.imputation.tables import Fills
 
 IN_SAMPLE_CELLS = 1_000_000
+METHODS_AT_ONCE = 6  # their fills are held together, to share the grouping of each column's cells
 
 Grouping = tuple[Ints, Any]  # each row's group (-1 for none), and the groups' labels
 
@@ -84,12 +85,22 @@ class Scoring:
             chosen = stream.uniform(count) < chance
             for cells, gone in zip(wanted, hidden, strict=True):
                 cells &= gone | chosen
+        groups = [
+            self._group_sums(hidden, wanted, methods[first:last], scheduler)
+            for first, last in spans(len(methods), METHODS_AT_ONCE)
+        ]
+        return {name: np.concatenate([group[name] for group in groups]) for name in self.labels}
+
+    def _group_sums(
+        self, hidden: Bools, wanted: Bools, methods: Sequence[FillOptions], scheduler: Scheduler
+    ) -> dict[str, Floats]:
         attempts = [
-            _attempt(survey, hidden, wanted, each, scheduler, self.level) for each in methods
+            _attempt(self.survey, hidden, wanted, each, scheduler, self.level) for each in methods
         ]
         tasks = [(k, hidden[k], wanted[k], attempts) for k in range(len(hidden))]
         local, totals = Scheduler(scheduler.threads, progress=False), dict[str, Any]()
-        for sums in local.map(self._column_sums, tasks, seconds_each=1e-7 * count, label=""):
+        seconds = 1e-7 * hidden.shape[1]
+        for sums in local.map(self._column_sums, tasks, seconds_each=seconds, label=""):
             totals = {name: totals.get(name, 0) + table for name, table in sums.items()}
         return totals
 

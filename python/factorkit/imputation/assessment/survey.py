@@ -87,13 +87,15 @@ def survey_panel(panel: Panel, options: FillOptions, scheduler: Scheduler, notes
     shape = (len(options.columns), len(panel))
     check_memory(BYTES_PER_CELL * shape[0] * shape[1], "This study", "Study fewer columns.")
     source = Carrier.start(options).carry(read_source(panel, options, notes), options)
-    (observed, copies), due = np.empty((2, *shape), bool), []
+    (observed, copies), due = np.zeros((2, *shape), bool), []
     reports = Reports.start(options, panel.freq)
     tasks, seconds = [(section,) for section in source.sections()], source.seconds_per_period(3e-9)
     sections = scheduler.map(Section.values, tasks, seconds_each=seconds, label="Surveying")
     for period, values in enumerate(sections):
         timing, rows = reports.step(source, period, values, options), source.rows(period)
-        observed[:, rows], copies[:, rows] = ~np.isnan(values), timing.copies(values)
+        observed[:, rows] = ~np.isnan(values)
+        if timing.repeats.any():  # pages that are never written take no memory
+            copies[:, rows] = timing.copies(values)
         due.append(np.packbits(timing.due(), axis=1))
     return Survey(source, observed, due, copies, reports.groups(options) >= 0)
 

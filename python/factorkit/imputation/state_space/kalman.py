@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from factorkit._typing import Bools, Floats, Ints
 from factorkit.imputation.cross_section.regressions import Estimates
 from factorkit.imputation.options import FillOptions
 from factorkit.imputation.reports import NEVER, Reports, Timing
-from factorkit.imputation.sections import RankedPanel, Section, grown
+from factorkit.imputation.sections import FilledCells, RankedPanel, Section, grown
 from factorkit.imputation.state_space import calibration, steps
 from factorkit.imputation.state_space.dynamics import (
     FIRST_APPEARANCE,
@@ -26,7 +26,6 @@ from factorkit.imputation.state_space.dynamics import (
     working_type,
 )
 from factorkit.imputation.state_space.learning import SECONDS_PER_CELL, Lesson, Models
-from factorkit.imputation.state_space.posterior import Posterior
 from factorkit.imputation.state_space.scores import to_scores
 from factorkit.imputation.state_space.shards import Shard, shard_slots
 from factorkit.imputation.state_space.smoother import Trail
@@ -73,13 +72,23 @@ class Filter:
         scheduler: Scheduler,
         estimates: Estimates,
         trail: Trail | None = None,
-    ) -> Iterator[Posterior]:
-        """Filter the source's periods, adding each step to `trail` if it is given."""
+        intervals: bool = True,
+    ) -> Iterator[FilledCells]:
+        """Filter the source's periods, adding each step to `trail` if it is given.
+
+        With `intervals`, each set of fills is a `Posterior`.
+        """
         self.homes = grown(self.homes, source.id_count, -1)
         self.last_listed = grown(self.last_listed, source.id_count, NEVER)
         # Each step needs the one before, and the state is too large to send away every period.
         local = Scheduler(scheduler.threads, progress=False)
         readings = self._readings(source, options, scheduler)
+        collect = partial(self._collect, source.dtype, intervals)
+
+        def chores(*previous: Any) -> tuple[list[FilledCells], Reading | None]:
+            """What a period does not need: the fills of the one before, and the next one's data."""
+            return collect(*previous), next(readings, None)
+
         numbers = with_progress(
             iter(source.periods), len(source.periods), "Filtering", scheduler.progress
         )
@@ -92,8 +101,8 @@ class Filter:
                 period.catch_up()
                 lesson = period.weigh()
                 # Estimating the model keeps one thread busy, so a second starts on the chores.
-                chores = partial(self._chores, source, readings, number, moves, models)
-                doing = helper.submit(chores) if scheduler.threads > 1 else None
+                previous = number - 1, moves, models
+                doing = helper.submit(chores, *previous) if scheduler.threads > 1 else None
                 self.dynamics, present = lesson.learn(local)
                 if doing and number + 1 in source.periods:
                     # The next period starts from these cached models, and would wait for them.
@@ -103,9 +112,9 @@ class Filter:
                 models = period.prepare(present, tempered=options.method == "kalman")
                 moves = period.fill(models)
                 estimates.past_weights.append(_past_weights(models, period.regimes))
-                filled, reading = wait_for(doing) if doing else chores()
+                filled, reading = wait_for(doing) if doing else chores(*previous)
                 yield from filled
-        yield from self._collect(source, source.periods[-1], moves, models)
+        yield from collect(source.periods[-1], moves, models)
         estimates.reported = tuple(np.flatnonzero(self.reports.groups(options) >= 0).tolist())
 
     def house(self, ids: Ints, now: int, width: int) -> Bools:
@@ -120,18 +129,6 @@ class Filter:
         loads = (self.slots - free.sum(axis=1, keepdims=True) + free.cumsum(axis=1))[free]
         self.homes[ids[new]] = np.flatnonzero(free)[np.argsort(loads, kind="stable")[: new.sum()]]
         return new
-
-    def _chores(
-        self,
-        source: RankedPanel,
-        readings: Iterator[Reading],
-        number: int,
-        moves: list[Moved],
-        models: Models,
-    ) -> tuple[list[Posterior], Reading | None]:
-        """Read the period after `number` and collect the one before, which it does not need."""
-        reading = next(readings, None)
-        return self._collect(source, number - 1, moves, models), reading
 
     def _readings(
         self, source: RankedPanel, options: FillOptions, scheduler: Scheduler
@@ -152,24 +149,28 @@ class Filter:
                 )
             yield Reading(scores, timing)
 
+    def _sizing(self, regime: int, model: StateModel, moves: list[Moved]) -> Sizing:
+        """Count a period's errors in one regime, and size its intervals."""
+        errors = sum(move.errors for move in moves if move.batch.regime == regime)
+        self.errors[regime] = calibration.DECAY * self.errors.get(regime, 0.0) + errors
+        quantiles = calibration.quantiles(self.errors[regime], model.fresh)
+        seen = sum(np.count_nonzero(move.batch.scores == move.batch.scores, 0) for move in moves)
+        return Sizing(
+            quantiles,
+            calibration.least_scales(quantiles, np.asarray(seen)),
+            calibration.companions(model.precision),
+            calibration.untested(self.errors[regime]),
+        )
+
     def _collect(
-        self, source: RankedPanel, number: int, moves: list[Moved], models: Models
-    ) -> list[Posterior]:
-        """Count a period's errors, and take its fills from the tables of its batches."""
+        self, dtype: np.dtype, intervals: bool, number: int, moves: list[Moved], models: Models
+    ) -> list[FilledCells]:
+        """Take a period's fills from the tables of its batches."""
         filled = []
-        counts = sum(np.count_nonzero(move.batch.scores == move.batch.scores, 0) for move in moves)
         for regime, model in models.items():
             if own := [move for move in moves if move.batch.regime == regime]:
-                earlier = calibration.DECAY * self.errors.get(regime, 0.0)
-                self.errors[regime] = earlier + sum(move.errors for move in own)
-                quantiles = calibration.quantiles(self.errors[regime], model.fresh)
-                sizing = Sizing(
-                    quantiles,
-                    calibration.least_scales(quantiles, np.asarray(counts)),
-                    calibration.companions(model.precision),
-                    calibration.untested(self.errors[regime]),
-                )
-                filled += [steps.posterior(number, move, sizing, source.dtype) for move in own]
+                sizing = self._sizing(regime, model, moves) if intervals else None
+                filled += [steps.filled_cells(number, move, sizing, dtype) for move in own]
         return filled
 
 

@@ -141,7 +141,7 @@ class Trail:
 
     def _walk(
         self, scheduler: Scheduler, smooth: bool, draws: int, seed: int | None
-    ) -> Iterator[tuple[Posterior, Floats, Floats]]:
+    ) -> Iterator[tuple[FilledCells, Floats, Floats]]:
         """Uses the trail up, so that its memory is free for the answers."""
         backlogs: dict[int, Backlog] = {}
         # The backlogs are too large to send away for every stretch.
@@ -172,12 +172,14 @@ class Trail:
     def smooth(self, scheduler: Scheduler) -> None:
         """Turn the filter's fills into the smoother's."""
         for cells, errors, variances in self._walk(scheduler, True, 1, None):
-            cells.means += errors[0]
-            left, scales = variances / cells.ranks, cells.deviations**2 / cells.ranks
-            # The allowance for a series without any value fades as later values pin it down.
-            scales = np.where(cells.classes == CLASSES - 1, 1 + (scales - 1) * left**2, scales)
-            cells.deviations[:] = np.sqrt(variances * scales)
-            cells.ranks[:] = expected_ranks(cells.means, variances)
+            means = cells.means if isinstance(cells, Posterior) else cells.ranks
+            means += errors[0]
+            if isinstance(cells, Posterior):
+                left, scales = variances / cells.ranks, cells.deviations**2 / cells.ranks
+                # The allowance for a series without any value fades as later values pin it down.
+                scales = np.where(cells.classes == CLASSES - 1, 1 + (scales - 1) * left**2, scales)
+                cells.deviations[:] = np.sqrt(variances * scales)
+            cells.ranks[:] = expected_ranks(means, variances)
             cells.rules = np.broadcast_to(np.int8(RULES.index("kalman-smoother")), len(variances))
 
     def draw(
@@ -186,6 +188,7 @@ class Trail:
         """Sets of fills drawn from the filter's distribution, or the smoother's."""
         drawn: list[list[FilledCells]] = [[] for _ in range(count)]
         for cells, errors, _ in self._walk(scheduler, smooth, count, seed):
+            assert isinstance(cells, Posterior)
             scales = cells.half_widths(DRAW_LEVEL) / normal_width(DRAW_LEVEL) / np.sqrt(cells.ranks)
             for fills, ranks in zip(drawn, to_ranks(cells.means + scales * errors), strict=True):
                 fills.append(cells.with_ranks(ranks))

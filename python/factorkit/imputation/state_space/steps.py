@@ -8,7 +8,7 @@ import numpy as np
 from factorkit._kernels import kernels
 from factorkit._typing import Bools, Floats, Ints
 from factorkit.imputation.options import RULES
-from factorkit.imputation.sections import find_gaps
+from factorkit.imputation.sections import FilledCells, find_gaps
 from factorkit.imputation.state_space import calibration
 from factorkit.imputation.state_space.dynamics import (
     AGE_CLASSES,
@@ -48,7 +48,7 @@ class FilterStep:
     marks: Ints  # one byte a cell: twice its age class in the period before, plus 1 for a gap
     numbers: int  # in the stocks' new precisions
     shifts: Floats  # in the previous gaps, stock after stock
-    cells: Posterior | None = None
+    cells: FilledCells | None = None
 
     @property
     def classes(self) -> Ints:
@@ -184,25 +184,27 @@ def advance(
     return shard, [_advance(shard, batch, models[batch.regime], traced) for batch in batches]
 
 
-def posterior(period: int, move: Moved, sizing: Sizing, dtype: np.dtype) -> Posterior:
-    """The fills of a batch that has moved, with ranks of that type."""
+def filled_cells(period: int, move: Moved, sizing: Sizing | None, dtype: np.dtype) -> FilledCells:
+    """The fills of a batch that has moved, with ranks of that type. `sizing` adds intervals."""
     batch, missing, working = move.batch, np.isnan(move.batch.scores), move.means.dtype
     gaps = find_gaps(missing.T if batch.wanted is None else batch.wanted)
     at = gaps.stocks * missing.shape[1] + gaps.columns
-    means, variances, scales, classes = (
-        table.take(at) for table in (move.means, move.variances, move.scales, move.classes)
-    )
-    unchecked = (missing.astype(working) @ sizing.companions.astype(working)).take(at)
-    unchecked = np.minimum(unchecked + (classes == CLASSES - 1) * sizing.untested[gaps.columns], 1)
-    least = sizing.least_scales.T.astype(working, order="C").take(gaps.columns * CLASSES + classes)
-    scales += unchecked * np.maximum(least - scales, 0)
-    # The smoother needs the variances, and holds them in place of the ranks until it has those.
-    ranks = variances if move.step else expected_ranks(means, variances)
+    means, variances = move.means.take(at), move.variances.take(at)
+    if move.step is None:
+        ranks = expected_ranks(means, variances)
+    else:  # until the smoother has the ranks, their place holds what else it needs
+        ranks = variances if sizing else means
     rules = np.broadcast_to(np.int8(RULES.index("kalman")), len(at))
-    cells = Posterior(
-        *(period, batch.rows, gaps.bits, gaps.starts, ranks.astype(dtype, copy=False), rules),
-        *(means, np.sqrt(variances * scales), classes, sizing.quantiles),
-    )
+    fields = period, batch.rows, gaps.bits, gaps.starts, ranks.astype(dtype, copy=False), rules
+    cells = FilledCells(*fields)
+    if sizing:
+        scales, classes = move.scales.take(at), move.classes.take(at)
+        unchecked = (missing.astype(working) @ sizing.companions.astype(working)).take(at)
+        untested = (classes == CLASSES - 1) * sizing.untested[gaps.columns]
+        least = sizing.least_scales.T.astype(working, order="C")
+        shortfall = np.maximum(least.take(gaps.columns * CLASSES + classes) - scales, 0)
+        scales += np.minimum(unchecked + untested, 1) * shortfall
+        cells = Posterior(*fields, means, np.sqrt(variances * scales), classes, sizing.quantiles)
     if move.step:
         move.step.cells = cells
     return cells
