@@ -1,5 +1,6 @@
 """The main job from end to end. It needs no data of yours, and ends with an HTML report."""
 
+import shlex
 import time
 from pathlib import Path
 
@@ -38,10 +39,11 @@ folder = Path("build", "demo")
 folder.mkdir(parents=True, exist_ok=True)
 market.frame.to_parquet(folder / "simulated.parquet")
 arguments = (
-    f"study {folder / 'simulated.parquet'} --entity permno --time date --return ret --lag 1 "
-    f"--cost 0.002 --output {folder / 'report.html'}"
+    f"study {folder.as_posix()}/simulated.parquet --entity permno --time date --return ret --lag 1 "
+    f"--cost 0.002 --title 'Which simulated signals predict returns?' "
+    f"--output {folder.as_posix()}/report.html"
 )
 print(f"$ factorkit {arguments}\n")
-status = command_line(arguments.split())
+status = command_line(shlex.split(arguments))
 print(f"The demo took {time.perf_counter() - started:.0f} s.")
 raise SystemExit(status)

@@ -45,6 +45,11 @@ def _span(values: pd.Series, words: Wording) -> str:
     return " to ".join(ends)
 
 
+def _is_cut_short(found: Findings) -> bool:
+    more = len(found.survivors) < len(found.imputation.columns)
+    return more and found.selection is not None and found.selection.steps[-1].passed
+
+
 def _answer(found: Findings) -> str:
     chosen, count = found.survivors, len(found.imputation.columns)
     if found.selection is None:
@@ -52,9 +57,8 @@ def _answer(found: Findings) -> str:
     if not chosen:
         return f"No signal survives the test against luck, of {count:,} tried."
     words = found.wording
-    cut_short = found.selection.steps[-1].passed and len(chosen) < count
     verb = "survives" if len(chosen) == 1 else "survive"
-    share = f"{'At least ' * cut_short}{len(chosen):,} of {count:,} signals"
+    share = f"{'At least ' * _is_cut_short(found)}{len(chosen):,} of {count:,} signals"
     text = f"{share} {verb} the test against luck: {words.names(chosen)}."
     if count == 1:
         text = f"{words.names(chosen)} survives the test against luck."
@@ -103,7 +107,11 @@ def caveats(found: Findings) -> Iterator[str]:
         return
     table, spreads = found.screen.table, found.screen.selected
     if echoes := [name for name in spreads if name not in found.survivors]:
-        why = "did not enter beside the survivors" if found.survivors else "no slope does"
+        why = "would add nothing significant to the survivors"
+        if not found.survivors:
+            why = "no slope in the regressions does"
+        elif _is_cut_short(found):
+            why = "the selection stopped at its limit of steps"
         yield f"Sorted alone, {words.names(echoes, 5)} would beat luck, but {why}."
     tied = [name for name in found.survivors if table["mean"].isna()[name]]
     if tied:
