@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 
 import factorkit as fk
 from factorkit.cli import main as command_line
+from factorkit.imputation import draw_mask, hide_cells
 
 STOCKS, SIGNALS, THEMES, BLOCKS = 5000, 153, 13, 17
 NAMES = [f"x{number}" for number in range(SIGNALS)]
@@ -122,7 +123,7 @@ def zoo_calls(panel: fk.Panel, folder: Path) -> Calls:
         "impute, kalman-smoother": lambda: fk.impute(panel, NAMES, method="kalman-smoother").panel,
         "impute, bf-xs": lambda: fk.impute(panel, NAMES, method="bf-xs", scope="global").panel,
         "Imputer.update": lambda: fk.Imputer(NAMES).update(panel).panel,
-        "draw_mask, hide_cells": lambda: fk.hide_cells(panel, fk.draw_mask(panel, NAMES)),
+        "draw_mask, hide_cells": lambda: hide_cells(panel, draw_mask(panel, NAMES)),
         "evaluate_imputation": lambda: fk.evaluate_imputation(panel, NAMES),
         "tune_imputation": lambda: fk.tune_imputation(panel, NAMES, max_rows=200_000),
         "fama_macbeth, all filled": lambda: fk.fama_macbeth(filled(), "ret", NAMES, lag=1),

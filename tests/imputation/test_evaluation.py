@@ -109,6 +109,8 @@ def test_kinds_and_lengths_of_gaps(from_cube):
     found = fk.missingness(from_cube(values[..., None]), [0])
     np.testing.assert_allclose(found.by_column.loc[0], [*np.array([14, 2, 5, 1, 6]) / 24, 14 / 5])
     assert found.gap_lengths[0].tolist() == [2, 1, 2, 0, 0, 0]
+    bars = [bar.get_width() for bar in found.plot_columns().patches]
+    np.testing.assert_allclose(bars, np.array([2, 5, 1, 6]) / 24)
 
 
 def test_diagnostics_equal_pandas(backend, simulated):

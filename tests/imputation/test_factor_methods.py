@@ -44,7 +44,8 @@ def test_the_similarity_form_follows_its_definition(from_cube, stocks):
 
 
 def test_baselines_equal_pandas(backend, awkward, names, monthly):
-    panel = monthly(awkward)
+    sectors = awkward["sector"].mask(awkward["id"] < "s010").mask(awkward["id"] == "s020", "alone")
+    panel = monthly(awkward.assign(sector=sectors))
     ranks = panel.rank(names).to_pandas().sort_values("date")
     median = ranks.groupby("date")[names].transform("median").fillna(0)
     first_choices = {

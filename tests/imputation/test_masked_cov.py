@@ -28,6 +28,13 @@ def test_offsets_and_an_outlier_in_an_unshared_row_cost_no_accuracy(backend, mon
     np.testing.assert_allclose(fk.masked_cov(frame + 1e7), frame.cov(), rtol=1e-6)
 
 
+def test_float32_is_summed_in_double_over_blocks(backend, monkeypatch):
+    monkeypatch.setattr(inspect.getmodule(fk.masked_cov), "BLOCK_CELLS", 300)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(1e4, 1, (700, 3)).astype(np.float32))
+    frame.loc[:400, 2] = np.nan
+    np.testing.assert_allclose(fk.masked_cov(frame), frame.astype(float).cov(), rtol=1e-9)
+
+
 def test_every_kind_of_table_gives_the_same_labelled_answer(backend):
     frame = pd.DataFrame({"B/M": [1, None, 4, 2.0], "<b>": [True, False, None, True]})
     frame = frame.astype({"B/M": "Float32", "<b>": "boolean"})

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from factorkit._kernels import Scheduler, kernels
 from factorkit._typing import Bools, Floats, Ints
@@ -39,11 +38,28 @@ class Fitted(NamedTuple):
     rules: Ints
 
 
+def _middles(ranks: Floats, keys: Floats, counts: Ints) -> Floats:
+    """Columns by groups: the medians of runs of `counts` ranks, in the order of `keys`."""
+    order, starts = ascending_order(keys), counts.cumsum(axis=1) - counts
+    columns, last = np.arange(len(ranks))[:, None], ranks.shape[1] - 1
+    lower, upper = (
+        ranks[columns, order[columns, np.clip(starts + middle, 0, last)]]
+        for middle in ((counts - 1) // 2, counts // 2)
+    )
+    return np.where(counts > 0, (lower + upper) / 2, np.nan)
+
+
 def _medians(ranks: Floats, observed: Bools) -> Floats:
-    counts = np.count_nonzero(observed, axis=1, keepdims=True)
-    middle = np.hstack([np.maximum(counts - 1, 0) // 2, counts // 2])
-    stocks = np.take_along_axis(ascending_order(ranks), middle, axis=1)
-    return np.nan_to_num(np.take_along_axis(ranks, stocks, axis=1).mean(axis=1))
+    return np.nan_to_num(_middles(ranks, ranks, observed.sum(axis=1, keepdims=True))[:, 0])
+
+
+def _industry_medians(ranks: Floats, observed: Bools, industries: Ints, gaps: Gaps) -> Floats:
+    """By gap; NaN for a stock without an industry, or one whose industry has no value."""
+    groups = industries + 1
+    counts = np.array([np.bincount(groups, seen) for seen in observed], np.int64)
+    medians = _middles(ranks, ranks + 2.0 * groups, counts)
+    medians[:, 0] = np.nan
+    return medians[gaps.columns, groups[gaps.stocks]]
 
 
 def _section_covariance(section: Section) -> Floats:
@@ -76,9 +92,7 @@ def _fit_section(
         if blind.any():
             rules[blind.take(positions)] = RULES.index("zero")
     if industries is not None:
-        medians = pd.DataFrame(ranks.T).groupby(industries).transform("median").to_numpy()
-        medians = medians[gaps.stocks, gaps.columns]
-        found = ~np.isnan(medians) & (industries[gaps.stocks] >= 0)
+        found = ~np.isnan(medians := _industry_medians(ranks, observed, industries, gaps))
         fills[found], rules[found] = medians[found], RULES.index("industry-median")
     return Fitted(ranks, gaps, terms, residuals, spectrum, fills, rules)
 
