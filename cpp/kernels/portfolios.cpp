@@ -5,17 +5,22 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/simd.hpp"
+
 namespace factorkit {
 namespace {
 
-void require_offsets(Array1<const std::int64_t> offsets, Index periods, Index rows) {
-  require(offsets.size() == periods + 1 && offsets[0] == 0 && offsets[periods] == rows &&
-              std::is_sorted(offsets.data, offsets.data + periods + 1),
-          "offsets do not cover the rows");
+void require_ranges(Array2<const std::int64_t> ranges, Index periods, Index rows) {
+  require(ranges.rows() == periods && ranges.cols() == 2, "hold_portfolios: shapes differ");
+  for (Index t = 0; t < periods; ++t) {
+    require(0 <= ranges(t, 0) && ranges(t, 0) <= ranges(t, 1) && ranges(t, 1) <= rows,
+            "hold_portfolios: a period lies outside the rows");
+  }
 }
 
 // Whether every code is from `low` up to, but not including, `high`.
-bool all_within(const std::int32_t* codes, Index count, std::int32_t low, Index high) {
+bool all_within(Array1<const std::int32_t> codes, std::int32_t low, Index high) {
+  const Index count = codes.size();
   std::int32_t least = low, largest = low;
   for (Index i = 0; i < count; ++i) {
     least = std::min(least, codes[i]);
@@ -24,29 +29,80 @@ bool all_within(const std::int32_t* codes, Index count, std::int32_t low, Index 
   return count == 0 || (least == low && largest < high);
 }
 
-// Looks up one period's values for the entities of another.
-class Matcher {
- public:
-  explicit Matcher(Index entity_count) : by_entity_(entity_count, kMissing) {}
+// Which rows each period has: its own, and then those that stand in for its closed markets.
+struct Listings {
+  Array2<const std::int64_t> own, waiting;
+  Array1<const std::int32_t> waiting_rows, entities;
 
-  void match(const std::int32_t* owners, const double* values, Index count,
-             const std::int32_t* wanted, std::vector<double>& found) {
-    double* table = by_entity_.data();
-    for (Index i = 0; i < count; ++i) table[owners[i]] = values[i];
-    for (std::size_t i = 0; i < found.size(); ++i) found[i] = table[wanted[i]];
-    for (Index i = 0; i < count; ++i) table[owners[i]] = kMissing;
+  Index count(Index t) const { return own(t, 1) - own(t, 0) + waiting(t, 1) - waiting(t, 0); }
+
+  template <class Visit>
+  void each_row(Index t, Visit visit) const {
+    for (Index row = own(t, 0), stop = own(t, 1); row < stop; ++row) visit(std::int32_t(row));
+    for (Index i = waiting(t, 0), stop = waiting(t, 1); i < stop; ++i) visit(waiting_rows[i]);
+  }
+};
+
+// Finds stocks among the rows of one period.
+class Directory {
+ public:
+  Directory(const Listings& listings, Index entity_count)
+      : listings_(listings), entries_(entity_count) {}
+
+  void turn_to(Index period) {
+    const auto now = static_cast<std::int32_t>(period);
+    if (std::exchange(period_, now) == now) return;
+    Entry* entries = entries_.data();
+    const std::int32_t* entities = listings_.entities.data;
+    listings_.each_row(period, [=](std::int32_t row) { entries[entities[row]] = {now, row}; });
+  }
+
+  // -1 if it has none.
+  std::int32_t row_of(std::int32_t entity) const {
+    return entries_[entity].period == period_ ? entries_[entity].row : -1;
   }
 
  private:
-  std::vector<double> by_entity_;
+  struct Entry {
+    std::int32_t period = -1, row = -1;
+  };
+  const Listings& listings_;
+  std::vector<Entry> entries_;
+  std::int32_t period_ = -1;
 };
 
 struct Market {
-  Array1<const std::int64_t> offsets;
-  Array1<const std::int32_t> entities, portfolios;
+  const Listings& listings;
+  Array1<const std::int32_t> bins;
+  std::int32_t skipped;
   Array1<const double> returns, weights;
   Index width;
+  Directory earning, weighing;
+
+  bool is_held(Index row) const { return (bins[row] == 0) | (bins[row] > skipped); }
 };
+
+// Writes the rows from `start` to `stop` that are held, and gives the end of those. Bins fall at
+// random, so they are found as bits instead of by a branch.
+std::int32_t* held_rows(const Market& market, Index start, Index stop, std::int32_t* rows) {
+  constexpr Index kLanes = simd::kLanes<std::int32_t>;
+  const auto above = [](simd::Ints bins, std::int32_t limit) {
+    return simd::bits_above<std::int32_t>(bins, simd::splat(limit));
+  };
+  for (; start + 64 <= stop; start += 64) {
+    std::uint64_t held = 0;
+    for (Index lane = 0; lane < 64; lane += kLanes) {
+      const simd::Ints bins = simd::load(market.bins.data + start + lane);
+      held |= (above(bins, market.skipped) | (above(bins, -1) & ~above(bins, 0))) << lane;
+    }
+    for (; held; held &= held - 1) *rows++ = std::int32_t(start + simd::lowest_bit(held));
+  }
+  for (; start < stop; ++start) {
+    *rows = std::int32_t(start);
+    rows += market.is_held(start);
+  }
+  return rows;
+}
 
 // Where a stock was last held, and its share of that portfolio after the period's returns.
 struct Position {
@@ -64,58 +120,98 @@ struct Totals {
 struct Cohort {
   explicit Cohort(Index entity_count) : positions(entity_count) {}
 
-  void gather(const Market& market, Matcher& matcher, Index t, Index formed, Index weighed) {
-    const Index first = formed < 0 ? 0 : market.offsets[formed], width = market.width;
-    const Index count = listed = formed < 0 ? 0 : market.offsets[formed + 1] - first;
-    entity = market.entities.data + first;
-    const auto as_of = [&](Index period, Array1<const double> values, std::vector<double>& room) {
-      const Index start = market.offsets[period];
-      if (period == formed) return values.data + start;
-      room.resize(count);
-      matcher.match(market.entities.data + start, values.data + start,
-                    market.offsets[period + 1] - start, entity, room);
-      return static_cast<const double*>(room.data());
+  // Takes the stocks that were sorted into a portfolio in period `formed`.
+  void gather(Market& market, Index t, Index formed, Index weighed) {
+    count = 0;
+    if (formed < 0) return;
+    const Listings& listings = market.listings;
+    if (const std::size_t most = listings.count(formed) + 1; most > rows.size()) {
+      for (auto* each : {&rows, &entity_room, &slots}) each->resize(most);
+      for (auto* each : {&size_room, &gain_room}) each->resize(most);
+    }
+    // Where most rows are held, reading them all in place is quicker than picking some.
+    const Index first = listings.own(formed, 0), last = listings.own(formed, 1);
+    const bool in_place = market.skipped == 0 && listings.count(formed) == last - first;
+    std::int32_t *row = rows.data(), *slot = slots.data();
+    const Index own = in_place ? last - first : held_rows(market, first, last, row) - row;
+    count = own;
+    for (Index i = listings.waiting(formed, 0); i < listings.waiting(formed, 1); ++i) {
+      if (market.is_held(listings.waiting_rows[i])) row[count++] = listings.waiting_rows[i];
+    }
+    const Index held = count;
+    const auto pick = [&](auto values, auto* room) -> decltype(values.data) {
+      if (in_place) return values.data + first;
+      for (Index i = 0; i < held; ++i) room[i] = values[row[i]];
+      return room;
     };
-    if (weighed < 0) {
-      size_room.resize(count);
-      for (Index i = 0; i < count; ++i) {
-        const Position& position = positions[entity[i]];
-        size_room[i] = position.period == t - 1 && position.portfolio < width ? position.share : 0;
+    const std::int32_t* entity = entities = pick(listings.entities, entity_room.data());
+    double *gain = gain_room.data(), *size = size_room.data();
+    gains = gain, sizes = size;
+
+    if (t == formed) {
+      gains = pick(market.returns, gain);
+      std::fill(gain + own, gain + held, kMissing);
+    } else {
+      market.earning.turn_to(t);
+      const Index start = listings.own(t, 0);  // any earlier row stands in for a closed market
+      for (Index i = 0; i < held; ++i) {
+        const Index now = market.earning.row_of(entity[i]);
+        gain[i] = now >= start ? market.returns[now] : kMissing;
       }
     }
-    gains = as_of(t, market.returns, gain_room);
-    sizes = weighed < 0 ? size_room.data() : as_of(weighed, market.weights, size_room);
 
-    // Gaps in a signal fall at random, so stocks that are not held go to a spare portfolio instead
-    // of round a branch.
-    slots.resize(count + 1);
-    std::int32_t* slot = slots.data();
-    const std::int32_t* portfolio = market.portfolios.data + first;
-    const double* size = sizes;
-    const auto spare = static_cast<std::int32_t>(width);
-    for (Index i = 0; i < count; ++i) {
-      const std::int32_t p = portfolio[i];
-      slot[i] = (p >= 0) & (size[i] > 0) ? p : spare;
+    const auto spare = static_cast<std::int32_t>(market.width), skipped = market.skipped;
+    const bool equal = market.weights.size() == 0;
+    if (weighed < 0) {
+      for (Index i = 0; i < held; ++i) {
+        const Position& position = positions[entity[i]];
+        size[i] = position.period == t - 1 && position.portfolio < spare ? position.share : 0;
+      }
+    } else if (weighed != formed) {
+      market.weighing.turn_to(weighed);
+      for (Index i = 0; i < held; ++i) {
+        const Index then = market.weighing.row_of(entity[i]);
+        size[i] = then < 0 ? 0 : equal ? 1 : market.weights[then];
+      }
+    } else if (equal) {
+      std::fill_n(size, held, 1.0);
+    } else {
+      sizes = pick(market.weights, size);
+    }
+
+    const std::int32_t* bin = pick(market.bins, slot);
+    const double* weight = sizes;
+    for (Index i = 0; i < held; ++i) {
+      const std::int32_t portfolio = std::max(bin[i] - skipped, 0);
+      slot[i] = (bin[i] >= 0) & (weight[i] > 0) ? portfolio : spare;
+    }
+  }
+
+  // Reading the next addresses before `visit` stores anything keeps later loads from waiting.
+  template <class Visit>
+  void each_holding(Visit visit) const {
+    const std::int32_t *entity = entities, *slot = slots.data();
+    const double *size = sizes, *gain = gains;
+    std::int32_t next_entity = count ? entity[0] : 0, next_slot = count ? slot[0] : 0;
+    for (Index i = 0, held = count; i < held; ++i) {
+      visit(size[i], gain[i], std::exchange(next_entity, entity[std::min(i + 1, held - 1)]),
+            std::exchange(next_slot, slot[i + 1]));
     }
   }
 
   void earn(Index width, double per_unit) {
     totals.assign(width + 1, Totals{});
-    const std::int32_t* slot = slots.data();
-    std::int32_t next = slot[0];
-    for (Index i = 0, count = listed; i < count; ++i) {
-      // Reading the next address before these stores keeps the following loads from waiting.
-      Totals& total = totals[std::exchange(next, slot[i + 1])];
-      const double weight = sizes[i], earning = gains[i];
-      total.weight += weight;
-      if (std::isnan(earning)) {
+    each_holding([&](double size, double gain, std::int32_t, std::int32_t p) {
+      Totals& total = totals[p];
+      total.weight += size;
+      if (std::isnan(gain)) {
         ++total.missing;
       } else {
-        total.weight_with_return += weight;
-        total.gain += weight * earning;
+        total.weight_with_return += size;
+        total.gain += size * gain;
         ++total.with_return;
       }
-    }
+    });
     for (Index p = 0; p < width; ++p) {
       Totals& total = totals[p];
       const bool known = total.with_return > 0 && total.weight > 1e-250 && total.weight < 1e250;
@@ -128,27 +224,25 @@ struct Cohort {
 
   void drift(Index t, double per_unit) {
     const auto now = static_cast<std::int32_t>(t);
-    const std::int32_t* slot = slots.data();
-    std::int32_t next = slot[0];
-    for (Index i = 0, count = listed, upcoming = count ? entity[0] : 0; i < count; ++i) {
-      const std::int32_t p = std::exchange(next, slot[i + 1]);
-      Position& position = positions[std::exchange(upcoming, entity[std::min(i + 1, count - 1)])];
+    each_holding([&](double size, double gain, std::int32_t entity, std::int32_t p) {
+      Position& position = positions[entity];
       Totals& total = totals[p];
-      const double weight = std::max(0.0, sizes[i]), growth = 1 + gains[i] * per_unit;
+      const double weight = std::max(0.0, size), growth = 1 + gain * per_unit;
       const double share = weight * total.per_weight;
       const bool stays = (position.period == now - 1) & (position.portfolio == p);
       total.carried += static_cast<double>(stays) * std::min(share, position.share);
       const double grown = growth > 0 ? weight * growth * total.per_final_weight : 0;
       position = {std::isnan(growth) ? share : grown, p, now};
-    }
+    });
   }
 
-  Index listed = 0;
-  const std::int32_t* entity = nullptr;
-  const double *gains = nullptr, *sizes = nullptr;
   std::vector<Position> positions;
-  std::vector<double> gain_room, size_room;
-  std::vector<std::int32_t> slots;
+  Index count = 0;
+  const std::int32_t* entities = nullptr;
+  const double *sizes = nullptr, *gains = nullptr;
+  std::vector<std::int32_t> slots;  // the portfolio, or a spare one for a stock that is not held
+  std::vector<std::int32_t> rows, entity_room;
+  std::vector<double> size_room, gain_room;
   std::vector<Totals> totals;
 };
 
@@ -160,20 +254,19 @@ class Ledger {
 
   // `live` counts each portfolio's cohorts.
   void add(const Cohort& cohort, const std::vector<double>& live, double per_unit) {
-    for (Index i = 0; i < cohort.listed; ++i) {
-      const std::int32_t p = cohort.slots[i], entity = cohort.entity[i];
-      if (p == width_) continue;
+    cohort.each_holding([&](double size, double gain, std::int32_t entity, std::int32_t p) {
+      if (p == width_) return;
       const Totals& total = cohort.totals[p];
       const double growth = std::isnan(total.earned) ? 1.0 : 1 + total.earned * per_unit;
       const double grown = cohort.positions[entity].share * std::max(growth, 0.0);
       Entry& entry = entries_[entity * width_ + p];
       if (!std::exchange(entry.open, true)) open_.emplace_back(entity, p);
-      entry.target += cohort.sizes[i] * total.per_weight / live[p];
+      entry.target += size * total.per_weight / live[p];
       entry.grown += grown;
       entry.held = true;
-      entry.missing = std::isnan(cohort.gains[i]);
+      entry.missing = std::isnan(gain);
       worth_[p] += grown;
-    }
+    });
   }
 
   // Trades from the last period's drifted weights to those added since. `costs` is by entity.
@@ -209,7 +302,10 @@ class Ledger {
 void assign_bins(Array1<const double> values, Array1<const std::int64_t> offsets,
                  Array2<const double> breakpoints, Array1<std::int32_t> bins) {
   require(bins.size() == values.size() && breakpoints.cols() > 0, "assign_bins: shapes differ");
-  require_offsets(offsets, breakpoints.rows(), values.size());
+  require(offsets.size() == breakpoints.rows() + 1 && offsets[0] == 0 &&
+              offsets[breakpoints.rows()] == values.size() &&
+              std::is_sorted(offsets.data, offsets.data + offsets.size()),
+          "assign_bins: the offsets do not cover the rows");
   constexpr Index kBlock = 256;
   double exceeded[kBlock];
   for (Index period = 0; period < breakpoints.rows(); ++period) {
@@ -230,29 +326,34 @@ void assign_bins(Array1<const double> values, Array1<const std::int64_t> offsets
   }
 }
 
-void hold_portfolios(Array1<const std::int64_t> offsets, Array1<const std::int32_t> entities,
+void hold_portfolios(Array2<const std::int64_t> own, Array2<const std::int64_t> waiting,
+                     Array1<const std::int32_t> waiting_rows, Array1<const std::int32_t> entities,
                      Index entity_count, Array1<const double> returns, double unit,
-                     Array1<const std::int32_t> portfolios, Array1<const double> weights,
-                     Array2<const std::int64_t> formed, Array2<const std::int64_t> weighed,
-                     Array1<const double> costs, Array1<const std::int64_t> priced,
-                     Array2<double> earned, Array2<std::int64_t> held, Array2<std::int64_t> missing,
+                     Array1<const std::int32_t> bins, std::int32_t skipped,
+                     Array1<const double> weights, Array2<const std::int64_t> formed,
+                     Array2<const std::int64_t> weighed, Array1<const double> costs,
+                     Array1<const std::int64_t> priced, Array2<double> earned,
+                     Array2<std::int64_t> held, Array2<std::int64_t> missing,
                      Array2<double> carried, Array2<double> paid) {
   const Index rows = entities.size(), periods = earned.rows(), width = earned.cols();
-  require(returns.size() == rows && portfolios.size() == rows && weights.size() == rows &&
+  require(returns.size() == rows && bins.size() == rows &&
+              (weights.size() == 0 || weights.size() == rows) &&
               (costs.size() == 0 || costs.size() == rows) && priced.size() == periods &&
               formed.rows() == periods && formed.cols() > 0 && weighed.shape == formed.shape &&
               held.shape == earned.shape && missing.shape == earned.shape &&
               carried.shape == earned.shape && paid.shape == earned.shape && entity_count >= 0,
           "hold_portfolios: shapes differ");
-  require_offsets(offsets, periods, rows);
-  require(all_within(entities.data, rows, 0, entity_count) &&
-              all_within(portfolios.data, rows, -1, width),
+  require_ranges(own, periods, rows);
+  require_ranges(waiting, periods, waiting_rows.size());
+  require(all_within(entities, 0, entity_count) && all_within(waiting_rows, 0, rows) &&
+              skipped >= 0 && width > 0 && all_within(bins, -1, width + skipped),
           "hold_portfolios: a code is out of range");
 
-  const Market market{offsets, entities, portfolios, returns, weights, width};
+  const Listings listings{own, waiting, waiting_rows, entities};
+  const Directory blank(listings, entity_count);
+  Market market{listings, bins, skipped, returns, weights, width, blank, blank};
   const double per_unit = 1 / unit;
   const bool netted = formed.cols() > 1 || costs.size() > 0;
-  Matcher matcher(entity_count);
   std::vector<Cohort> cohorts(formed.cols(), Cohort(entity_count));
   Ledger ledger(netted ? entity_count : 0, width);
   std::vector<double> live(width), last_costs(entity_count);
@@ -261,7 +362,7 @@ void hold_portfolios(Array1<const std::int64_t> offsets, Array1<const std::int32
     for (Index k = 0; k < formed.cols(); ++k) {
       require(std::max({formed(t, k), weighed(t, k), priced[t]}) <= t,
               "hold_portfolios: a period looks ahead");
-      cohorts[k].gather(market, matcher, t, formed(t, k), weighed(t, k));
+      cohorts[k].gather(market, t, formed(t, k), weighed(t, k));
       cohorts[k].earn(width, per_unit);
       cohorts[k].drift(t, per_unit);
     }
@@ -282,9 +383,7 @@ void hold_portfolios(Array1<const std::int64_t> offsets, Array1<const std::int32
     }
     if (!netted) continue;
     if (costs.size() > 0 && priced[t] >= 0) {
-      for (Index row = offsets[priced[t]]; row < offsets[priced[t] + 1]; ++row) {
-        last_costs[entities[row]] = costs[row];
-      }
+      listings.each_row(priced[t], [&](Index row) { last_costs[entities[row]] = costs[row]; });
     }
     for (const Cohort& cohort : cohorts) ledger.add(cohort, live, per_unit);
     ledger.settle(last_costs, held.row(t), missing.row(t), carried.row(t), paid.row(t));

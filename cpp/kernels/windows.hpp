@@ -1,4 +1,4 @@
-// Least squares of many series with gaps: over moving windows of rows, or over all of them.
+// Least squares of many series with gaps, over moving windows of rows.
 #pragma once
 
 #include "kernels/array.hpp"
@@ -13,10 +13,5 @@ namespace factorkit {
 void fit_windows(Array2<const double> x, Array2<const double> y, Array1<const std::int64_t> starts,
                  Array1<const std::int64_t> stops, Index fewest, double collinear,
                  Array3<double> slopes, Array3<double> details);
-
-// products(i, j) is the sum of y(i, t) * terms(j, t) over the t where y(i, t) is not NaN, and the
-// last column has that of y(i, t) squared. sums(i, j) is the sum of pairs(j, t) over the same t.
-void sum_observed(Array2<const double> y, Array2<const double> terms, Array2<const double> pairs,
-                  Array2<double> products, Array2<double> sums);
 
 }  // namespace factorkit

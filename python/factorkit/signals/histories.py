@@ -1,7 +1,8 @@
 """A panel's rows stock by stock, and statistics of their trailing windows."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from itertools import starmap
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -42,56 +43,62 @@ class Histories(NamedTuple):
     ordinals: Ints
     offsets: Ints
 
+    def _fold(self, values: Floats, fold: int, window: int, skip: int) -> Floats:
+        out = np.empty((4 if fold == MOMENTS else 2, len(values)))
+        kernels.fold_windows(values, self.ordinals, self.offsets, window, skip, fold, out)
+        return out
+
     def windows(self, window: int, skip: int) -> tuple[Ints, Ints]:
         """For each row, the first and the one after the last of those in its window."""
-        apart = np.ptp(self.ordinals) + window + skip + 1  # so that no window spans two stocks
-        sizes = np.diff(self.offsets)
-        days = self.ordinals + (apart * np.arange(len(sizes))).repeat(sizes)
-        stops = days.searchsorted(days - skip, "right") if skip else np.arange(1, len(days) + 1)
-        return days.searchsorted(days - skip - window, "right"), stops
+        ends, zeros = np.arange(1, len(self.rows) + 1), np.zeros(len(self.rows))
+
+        def first_within(periods: int) -> Ints:
+            return ends - self._fold(zeros, SUM, periods, 0)[0].astype(np.int64)
+
+        return first_within(skip + window), first_within(skip) if skip else ends
 
     def statistic(
         self, values: Floats, name: RollingStatistic, window: int, fewest: int = 1, skip: int = 0
     ) -> Floats:
         """Of `values`, which follow `rows`, in the `window` periods that end `skip` periods ago."""
         folded = 1 + values if name == "compound" else -values if name == "min" else values
-        out = np.empty((4, len(values)))
-        fold = FOLDS.get(name, MOMENTS)
-        kernels.fold_windows(folded, self.ordinals, self.offsets, window, skip, fold, out)
-        count, value, squares, cubes = out
+        count, value, *powers = self._fold(folded, FOLDS.get(name, MOMENTS), window, skip)
         if name == "count":
-            return count.copy()
+            return count
         with np.errstate(all="ignore"):
             match name:
                 case "mean":
-                    value = value / count
+                    value /= count
                 case "compound":
-                    value = value - 1
+                    value -= 1
                 case "min":
                     value = -value
                 case "std" | "var":
-                    value = standard_deviation(count, squares) ** (2 if name == "var" else 1)
+                    value = standard_deviation(count, powers[0]) ** (2 if name == "var" else 1)
                 case "skew":
-                    value = skewness(count, squares, cubes)
-        return np.where(count >= fewest, value, np.nan)
+                    value = skewness(count, *powers)
+        value[count < fewest] = np.nan
+        return value
 
 
-def split_histories(panel: Panel) -> list[Histories]:
-    """The whole panel, in groups of stocks."""
-    by_stock, periods = np.empty(len(panel), np.int32), np.empty(len(panel), np.int32)
+def split_histories(panel: Panel) -> tuple[int, Iterator[Histories]]:
+    """The whole panel in groups of stocks, after their number."""
+    # In the input's order, since most files run stock by stock already.
+    keys = panel.input_keys or map(panel.to_input_order, (panel.entity_codes, panel.period_codes()))
+    rows, periods = np.empty((2, len(panel)), np.int32)
     offsets = np.empty(len(panel.entities) + 1, np.int64)
-    kernels.sort_rows(
-        panel.entity_codes, panel.period_codes(), len(panel.periods), by_stock, offsets, periods
-    )
-    # Looking up a period is quicker than looking up a row, and serves with a single calendar.
-    simple = panel.markets is None
-    ordinals, places = (panel.ordinals, periods) if simple else (panel.entity_ordinals(), by_stock)
-    groups = []
-    for first, last in period_spans(offsets, ROWS_PER_TASK):
+    kernels.sort_rows(*keys, len(panel.periods), rows, offsets, periods)
+    ordinals, places = panel.ordinals, periods
+    if panel.markets is not None:
+        ordinals, places = panel.to_input_order(panel.entity_ordinals()), rows
+
+    def group(first: int, last: int) -> Histories:
         span, own = slice(offsets[first], offsets[last]), offsets[first : last + 1]
         days = ordinals.take(places[span]).astype(np.int64, copy=False)
-        groups.append(Histories(panel.order.take(by_stock[span]), days, own - own[0]))
-    return groups
+        return Histories(rows[span], days, own - own[0])
+
+    groups = period_spans(offsets, ROWS_PER_TASK)
+    return len(groups), starmap(group, groups)
 
 
 def inherited_record(panel: Panel, names: Iterable[Hashable]) -> ColumnRecord:

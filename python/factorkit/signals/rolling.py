@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 
 from factorkit._checks import check_integer, check_memory, check_names, check_option
-from factorkit._kernels import Scheduler
+from factorkit._kernels import Scheduler, kernels
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError
 from factorkit.panel import ColumnRecord, Panel, check_panel, take_columns
@@ -48,13 +48,15 @@ def _with_results(
     size = len(panel) * (kind.itemsize * len(records) + 28.0)
     check_memory(size, "These rolling columns", "Ask for fewer at a time.")
     columns = [np.empty(len(panel), kind) for _ in records]
+    put = kernels.put_single_rows if kind == np.float32 else kernels.put_rows
 
     def fill(stocks: Histories) -> None:
         for column, values in zip(columns, compute(stocks), strict=True):
-            column[stocks.rows] = values
+            put(values, stocks.rows, column)
 
-    tasks = [(stocks,) for stocks in split_histories(panel)]
-    list(scheduler.map(fill, tasks, seconds_each=0.001 * len(records), label="Stocks"))
+    count, groups = split_histories(panel)
+    seconds = 0.001 * len(records)
+    list(scheduler.map(fill, zip(groups), count=count, seconds_each=seconds, label="Stocks"))
     for column in columns:
         column.flags.writeable = False  # so that the panel need not copy it
     return panel.with_columns(

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factorkit._kernels import Scheduler, kernels
-from factorkit._typing import Floats, Ints
-from factorkit.pricing.sorts.holding import Holdings, hold
-from factorkit.pricing.sorts.schedule import Schedule
-from factorkit.pricing.sorts.sorter import Sorter
+from factorkit._kernels import Scheduler
+from factorkit._typing import Floats
+from factorkit.pricing.sorts.sorter import Sorter, reader
 from factorkit.sample import Sample
 
 SECONDS_PER_ROW = 1e-8
@@ -27,55 +25,15 @@ class Spreads(NamedTuple):
     missing: Floats
 
 
-def _hold_legs(sorter: Sorter, sample: Sample, bins: Ints, last: int) -> Holdings:
-    """The first and last portfolios, with each return moved to the row on which it was bought.
-
-    Stocks in between are then never read, which for deciles saves four fifths of the work.
-    """
-    rows = np.flatnonzero((bins == 0) | (bins == last))
-    listings = sorter.listings._replace(
-        offsets=rows.searchsorted(sorter.offsets), entities=sorter.listings.entities.take(rows)
-    )
-    periods = np.arange(len(listings.ordinals))
-    if sorter.returns is sample.row_returns:
-        earned = sample.later_returns.take(rows)
-    else:  # they allow for fills
-        later = sample.return_rows.take(rows)
-        earned = np.where(later < 0, np.nan, sorter.returns.take(later))
-    held = hold(
-        listings,
-        Schedule(periods[:, None], periods[:, None], periods),
-        earned,
-        np.minimum(bins.take(rows), 1),
-        2,
-        sorter.weights[: len(rows)] if sample.weights is None else sorter.weights.take(rows),
-        sorter.costs,
-        sorter.percent,
-    )
-    if not sorter.compounds:
-        held.turnover[:] = held.traded[:] = np.nan
-    formed = sorter.schedule.formed[-len(sorter.timeline.index) :, 0]
-    return Holdings(*(each[formed] for each in held))
-
-
 def _spread(sorter: Sorter, sample: Sample, name: Hashable, limits: Floats | None) -> Floats:
-    values = sample.block(0, len(sample.offsets) - 1, [name]).column(0)
+    read = reader(sample, name)
     if limits is None:
-        bins, last = sorter.assign(values)[0], len(sorter.cuts)
+        bins, count = sorter.assign(read).bins, len(sorter.cuts) + 1
     else:
-        values = values if sorter.members is None else np.where(sorter.members, values, np.nan)
-        limits = limits.copy() if sorter.ties == "low" else np.nextafter(limits, -np.inf, order="C")
-        bins, last = np.empty(len(values), np.int32), 2
-        kernels.assign_bins(values, sorter.offsets, limits, bins)
-    sorter = sorter.allowing_for_fills(sample, name)
-    # A stock that is sold pays the cost of a row on which it is in neither leg.
-    is_plain = sorter.listings.rows is None and not isinstance(sorter.costs, np.ndarray)
-    if is_plain and (np.diff(sorter.listings.ordinals) == 1).all():
-        held = _hold_legs(sorter, sample, bins, last)
-    else:
-        held = sorter.hold(bins, last + 1)
-    sums = [getattr(held, field)[:, [0, -1]].sum(axis=1) for field in Spreads._fields[3:]]
-    return np.array([held.returns[:, -1] - held.returns[:, 0], *held.turnover.T[[0, -1]], *sums])
+        bins, count = sorter.assign_at(read, limits), 3
+    held = sorter.allowing_for_fills(sample, name).hold_legs(bins, count)
+    sums = [getattr(held, field).sum(axis=1) for field in Spreads._fields[3:]]
+    return np.array([held.returns[:, 1] - held.returns[:, 0], *held.turnover.T, *sums])
 
 
 def long_short(

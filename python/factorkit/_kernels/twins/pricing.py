@@ -7,7 +7,14 @@ import numpy as np
 from factorkit._kernels.twins.jit import jit
 from factorkit._typing import Floats, Ints
 
-__all__ = ["assign_bins", "fit_windows", "hold_portfolios", "place_quantiles", "sum_observed"]
+__all__ = [
+    "assign_bins",
+    "copy_series",
+    "fit_windows",
+    "hold_portfolios",
+    "place_quantiles",
+    "sum_observed",
+]
 
 
 def place_quantiles(pool: Floats, starts: Ints, quantiles: Floats) -> None:
@@ -30,19 +37,19 @@ def assign_bins(values: Floats, offsets: Ints, breakpoints: Floats, bins: Ints) 
 
 
 @jit
-def look_up(
-    offsets: Ints, entities: Ints, values: Floats, members_period: int, period: int
-) -> Floats:
-    """The values in `period` of the entities of `members_period`, NaN for those that are gone."""
-    first, other = offsets[members_period], offsets[period]
-    if period == members_period:
-        return values[first : offsets[period + 1]].copy()
-    found = np.empty(offsets[members_period + 1] - first)
-    for i in range(len(found)):
-        while other < offsets[period + 1] and entities[other] < entities[first + i]:
-            other += 1
-        listed = other < offsets[period + 1] and entities[other] == entities[first + i]
-        found[i] = values[other] if listed else np.nan
+def listed_rows(own: Ints, waiting: Ints, waiting_rows: Ints, period: int) -> Ints:
+    standing_in = waiting_rows[waiting[period, 0] : waiting[period, 1]]
+    return np.concatenate((np.arange(own[period, 0], own[period, 1]), standing_in))
+
+
+@jit
+def look_up(values: Floats, rows: Ints, entities: Ints, members: Ints, blank: Floats) -> Floats:
+    """The members' values on these rows, or NaN. No values stand for ones. `blank` stays NaN."""
+    for row in rows:
+        blank[entities[row]] = values[row] if len(values) else 1.0
+    found = blank[members]
+    for row in rows:
+        blank[entities[row]] = np.nan
     return found
 
 
@@ -78,12 +85,15 @@ def earn(
 
 @jit
 def hold_portfolios(
-    offsets: Ints,
+    own: Ints,
+    waiting: Ints,
+    waiting_rows: Ints,
     entities: Ints,
     entity_count: int,
     returns: Floats,
     unit: float,
-    portfolios: Ints,
+    bins: Ints,
+    skipped: int,
     weights: Floats,
     formed: Ints,
     weighed: Ints,
@@ -99,7 +109,8 @@ def hold_portfolios(
     last_shares, last_costs = np.zeros((cohorts, entity_count)), np.zeros(entity_count)
     targets, values = np.zeros((entity_count, width)), np.zeros((entity_count, width))
     drifted, lacks = np.zeros((entity_count, width)), np.zeros(entity_count, np.bool_)
-    traded, own = np.zeros(entity_count, np.bool_), np.empty(width)
+    traded, gained = np.zeros(entity_count, np.bool_), np.empty(width)
+    blank = np.full(entity_count, np.nan)
     for t in range(len(earned)):
         live, earning, sums = np.zeros(width), np.zeros(width), np.zeros(width)
         worth = np.zeros(width)
@@ -107,19 +118,25 @@ def hold_portfolios(
             if formed[t, k] < 0:
                 last_shares[k] = 0.0
                 continue
-            rows = slice(offsets[formed[t, k]], offsets[formed[t, k] + 1])
-            members, assigned = entities[rows], portfolios[rows].copy()
-            gains = look_up(offsets, entities, returns, formed[t, k], t)
-            sizes = look_up(offsets, entities, weights, formed[t, k], max(weighed[t, k], 0))
+            rows = listed_rows(own, waiting, waiting_rows, formed[t, k])
+            members, assigned = entities[rows], bins[rows]
+            assigned[(assigned > 0) & (assigned <= skipped)] = -1
+            assigned[assigned > 0] -= skipped
+            gains = look_up(returns, np.arange(own[t, 0], own[t, 1]), entities, members, blank)
+            rows = listed_rows(own, waiting, waiting_rows, max(weighed[t, k], 0))
+            sizes = look_up(weights, rows, entities, members, blank)
             for i, entity in enumerate(members):
                 sizes[i] = last_shares[k, entity] if weighed[t, k] < 0 else sizes[i]
                 assigned[i] = assigned[i] if sizes[i] > 0 else -1
             grown = np.empty(len(sizes))
-            total = earn(assigned, sizes, gains, unit, own, grown)
+            total = earn(assigned, sizes, gains, unit, gained, grown)
             last_shares[k] = 0.0
             for i, p in enumerate(assigned):
                 if p >= 0:
-                    entity, growth = members[i], 1.0 if np.isnan(own[p]) else 1 + own[p] / unit
+                    entity, growth = (
+                        members[i],
+                        1.0 if np.isnan(gained[p]) else 1 + gained[p] / unit,
+                    )
                     value = grown[i] if growth > 0 else 0.0
                     last_shares[k, entity] = value / growth if growth > 0 else 0.0
                     targets[entity, p] += sizes[i]
@@ -128,14 +145,14 @@ def hold_portfolios(
                     lacks[entity], traded[entity] = np.isnan(gains[i]), True
             for p in range(width):
                 live[p] += total[p] > 0
-                if not np.isnan(own[p]):
-                    sums[p] += own[p]
+                if not np.isnan(gained[p]):
+                    sums[p] += gained[p]
                     earning[p] += 1
         for p in range(width):
             earned[t, p] = sums[p] / earning[p] if earning[p] and np.isfinite(sums[p]) else np.nan
             held[t, p], missing[t, p], carried[t, p], paid[t, p] = 0, 0, 0.0, 0.0
         if len(costs) and priced[t] >= 0:
-            for row in range(offsets[priced[t]], offsets[priced[t] + 1]):
+            for row in listed_rows(own, waiting, waiting_rows, priced[t]):
                 last_costs[entities[row]] = costs[row]
         for entity in range(entity_count):
             if not traded[entity]:
@@ -244,6 +261,11 @@ def fit_windows(
                 if len(details):
                     for part, value in enumerate((intercept, fit[0, 0], left, total)):
                         details[part, series, window] = value
+
+
+def copy_series(table: Floats, by_date: bool, out: Floats, sizes: Floats) -> None:
+    out[:] = table.T if by_date else table
+    sizes[:] = np.fmax(np.fmax.reduce(out, axis=1, initial=0), -np.fmin.reduce(out, axis=1))
 
 
 def sum_observed(y: Floats, terms: Floats, pairs: Floats, products: Floats, sums: Floats) -> None:

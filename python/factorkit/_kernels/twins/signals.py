@@ -52,7 +52,8 @@ def fold_windows(
                 for row in range(stop - 1, start - 1, -1):
                     older.append(merge_parts(single_part(values[row]), older[-1], fold))
             whole = merge_parts(older[split - start], newer, fold)
-            out[0, i], out[1, i], out[2, i], out[3, i] = whole
+            for part in range(len(out)):
+                out[part, i] = whole[part]
 
 
 @jit

@@ -56,15 +56,20 @@ def check_band(band: float, cuts: Floats) -> Floats:
     return np.array([share, 1 - share])
 
 
-def sort_into_bins(
-    values: Floats, setters: Bools | None, offsets: Ints, cuts: Floats, ties: Ties = "low"
-) -> tuple[Ints, Floats]:
-    """Each row's bin from 0 (-1 for none) and each period's breakpoints among the `setters`."""
-    breakpoints = period_quantiles(values, setters, offsets, cuts, fewest=len(cuts) + 1)
+def bins_at(values: Floats, offsets: Ints, breakpoints: Floats, ties: Ties) -> Ints:
+    """Each row's bin from 0 among its period's breakpoints; -1 where it or they are missing."""
     limits = breakpoints if ties == "low" else np.nextafter(breakpoints, -np.inf)
     bins = np.empty(len(values), np.int32)
-    kernels.assign_bins(values, offsets, limits, bins)
-    return bins, breakpoints
+    kernels.assign_bins(values, offsets, np.ascontiguousarray(limits), bins)
+    return bins
+
+
+def sort_into_bins(
+    values: Floats, setters: Bools | None, offsets: Ints, cuts: Floats, ties: Ties
+) -> tuple[Ints, Floats]:
+    """Each row's bin, and each period's breakpoints among the `setters`."""
+    breakpoints = period_quantiles(values, setters, offsets, cuts, fewest=len(cuts) + 1)
+    return bins_at(values, offsets, breakpoints, ties), breakpoints
 
 
 def sort_within(

@@ -12,7 +12,7 @@ from factorkit._typing import Bools, Floats, Ints
 from factorkit.errors import InputError
 from factorkit.pricing.performance import mean_of_observed
 from factorkit.pricing.sorts.breakpoints import MOST_BINS
-from factorkit.pricing.sorts.sorter import Sorter
+from factorkit.pricing.sorts.sorter import Reader, Sorter, reader
 from factorkit.sample import Sample
 
 
@@ -44,58 +44,82 @@ def _numbered(count: int, name: Hashable) -> pd.Index:
     return pd.RangeIndex(1, count + 1, name=name)
 
 
+def _label_groups(sample: Sample, name: Hashable) -> tuple[Ints, pd.Index]:
+    """Each row's code among the labels that the universe has, and those labels."""
+    codes, levels = sample.groups[0]
+    if len(levels) > MOST_BINS:
+        raise InputError(
+            f"control={name!r} holds {len(levels):,} labels, and a sort takes {MOST_BINS:,}. "
+            "Merge them, or store the column as numbers.",
+            kind="too-many-labels",
+            columns=[name],
+        )
+    present = np.zeros(len(levels) + 1, bool)
+    present[codes if sample.members is None else codes[sample.members]] = True
+    present[-1] = False  # a missing label
+    if not present.any():
+        raise InputError(f"No stock in the universe has a {name!r}. Leave it out.")
+    lookup = np.where(present, present.cumsum() - 1, -1).astype(np.int32)
+    return lookup[codes], levels[present[:-1]].rename(name)
+
+
+def _only_with(read: Reader, other: Reader) -> Reader:
+    return lambda *periods: np.where(np.isnan(other(*periods)), np.nan, read(*periods))
+
+
 def form_cells(
     sample: Sample, sorter: Sorter, signal: Hashable, control: Control | None
 ) -> SortedCells:
-    values, portfolios = sample.column(signal), _numbered(len(sorter.cuts) + 1, signal)
+    read, portfolios = reader(sample, signal), _numbered(len(sorter.cuts) + 1, signal)
     quantiles, labels = pd.Index(sorter.cuts, name="quantile"), None
     if control is None:
-        codes, limits = sorter.assign(values)
+        codes, limits, sortable = sorter.assign(read)
     else:
         if control.cuts is None:
-            groups, levels = sample.groups[0]
-            if len(levels) > MOST_BINS:
-                raise InputError(
-                    f"control={control.name!r} holds {len(levels):,} labels, and a sort takes "
-                    f"{MOST_BINS:,}. Merge them, or store the column as numbers.",
-                    kind="too-many-labels",
-                    columns=[control.name],
-                )
-            values[groups < 0] = np.nan
-            inside = groups if sorter.members is None else groups[sorter.members]
-            present = np.bincount(inside + 1, minlength=len(levels) + 1)[1:] > 0
-            lookup = np.append(np.where(present, present.cumsum() - 1, -1), -1).astype(np.int32)
-            groups, labels = lookup.take(groups), levels[present].rename(control.name)
-            if labels.empty:
-                raise InputError(f"No stock in the universe has a {control.name!r}. Leave it out.")
+            groups, labels = _label_groups(sample, control.name)
+
+            def other(first: int, stop: int) -> Floats:
+                return np.where(groups[sample.offsets[first] : sample.offsets[stop]] < 0, np.nan, 0)
+
         else:
-            others = sample.column(control.name)
-            values[np.isnan(others)] = others[np.isnan(values)] = np.nan
-            groups, _ = replace(sorter, cuts=control.cuts, band=None).assign(others)
+            other = reader(sample, control.name)
+            first = replace(sorter, cuts=control.cuts, band=None, earlier=None)
+            groups = first.assign(_only_with(other, read)).bins
             labels = _numbered(len(control.cuts) + 1, control.name)
+        within = (groups, len(labels)) if control.dependent else ()
+        codes, limits, sortable = sorter.assign(_only_with(read, other), *within)
         if control.dependent:
-            codes, limits = sorter.assign(values, groups, len(labels))
             quantiles = pd.MultiIndex.from_product([labels, quantiles])
-        else:
-            codes, limits = sorter.assign(values)
-        codes = np.where((codes | groups) < 0, np.int32(-1), groups * len(portfolios) + codes)
+        for *_, rows in sorter.blocks():
+            own, group = codes[rows], groups[rows]
+            codes[rows] = np.where((own | group) < 0, -1, group * len(portfolios) + own)
     dates = sample.panel.periods[sorter.formations]
     breakpoints = pd.DataFrame(limits[sorter.formations], dates, quantiles)
-    return SortedCells(codes, ~np.isnan(values), breakpoints, portfolios, labels)
+    return SortedCells(codes, sortable, breakpoints, portfolios, labels)
 
 
 def mean_characteristics(
     sample: Sample, sorter: Sorter, cells: SortedCells, names: object
 ) -> pd.DataFrame:
     """Cells by columns: each formation's plain mean over the stocks held, averaged over time."""
-    panel, count, means = sample.panel, len(cells.labels), {}
-    rows = np.flatnonzero((cells.codes >= 0) & (sorter.weights > 0))
-    places = panel.period_codes()[rows].astype(np.intp) * count + cells.codes[rows]
-    size = len(panel.periods) * count
-    for name in check_names("describe", names):
-        values = panel.column(name, sample.notes).take(rows)
-        known = ~np.isnan(values)
-        sums, counts = (np.bincount(places, w, size) for w in (np.where(known, values, 0), known))
-        by_period = (sums / np.where(counts > 0, counts, np.nan)).reshape(-1, count)
-        means[name] = mean_of_observed(by_period[sorter.formations])
-    return pd.DataFrame(means, cells.labels)
+    labels, count = check_names("describe", names), len(cells.labels)
+    columns = sample.panel.blocks(labels, sample.notes)
+    means = np.empty((len(sample.panel.periods), count, len(labels)))
+    for first, stop, rows in sorter.blocks():
+        held = cells.codes[rows] >= 0
+        if sorter.weights is not None:
+            held &= sorter.weights[rows] > 0
+        periods = np.arange(stop - first).repeat(np.diff(sorter.offsets[first : stop + 1]))
+        places, size = (
+            np.where(held, periods * count + cells.codes[rows], 0),
+            (stop - first) * count,
+        )
+        for position, values in enumerate(columns.read(first, stop)):
+            known = held & ~np.isnan(values)
+            sums, counts = (
+                np.bincount(places, w, size) for w in (np.where(known, values, 0), known)
+            )
+            found = sums / np.where(counts > 0, counts, np.nan)
+            means[first:stop, :, position] = found.reshape(-1, count)
+    index = pd.Index(labels, tupleize_cols=False)
+    return pd.DataFrame(mean_of_observed(means[sorter.formations]), cells.labels, index)

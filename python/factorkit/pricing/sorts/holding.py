@@ -34,32 +34,38 @@ def hold(
     listings: Listings,
     schedule: Schedule,
     returns: Floats,
-    portfolios: Ints,
+    bins: Ints,
     count: int,
-    weights: Floats,
-    costs: Floats | float = 0.0,
-    percent: bool = False,
+    skipped: int,
+    weights: Floats | None,
+    costs: Floats | float,
+    percent: bool,
 ) -> Holdings:
-    """Hold `count` portfolios, given each sorted row's return, portfolio, weight and cost."""
+    """Hold `count` portfolios, given each sorted row's return, bin, weight and cost.
+
+    Each bin is a portfolio, but for the `skipped` ones that follow the first.
+    """
     shape, cohorts = (len(listings.ordinals), count), schedule.formed.shape[1]
     by_row = isinstance(costs, np.ndarray)
-    ledger = 32 * count * (by_row or cohorts > 1) + 40 * cohorts
+    ledger = 32 * count * (by_row or cohorts > 1) + 70 * cohorts
     size = 100.0 * shape[0] * count + listings.entity_count * ledger
     check_memory(size, "This sort", "Ask for fewer bins, or hold for fewer periods.")
-    returns = listings.take(returns)
     earned, carried, paid = np.empty(shape), np.empty(shape), np.empty(shape)
     counts, missing = np.empty(shape, np.int64), np.empty(shape, np.int64)
     kernels.hold_portfolios(
-        listings.offsets,
+        listings.own,
+        listings.waiting,
+        listings.waiting_rows,
         listings.entities,
         listings.entity_count,
-        returns if listings.closed is None else np.where(listings.closed, np.nan, returns),
+        returns,
         100.0 if percent else 1.0,
-        listings.take(portfolios),
-        listings.take(weights),
+        bins,
+        skipped,
+        np.empty(0) if weights is None else weights,
         schedule.formed,
         schedule.weighed,
-        listings.take(costs) if isinstance(costs, np.ndarray) else np.empty(0),
+        costs if isinstance(costs, np.ndarray) else np.empty(0),
         schedule.known,
         earned,
         counts,
@@ -71,7 +77,8 @@ def hold(
         raise InputError(
             "Returns or weights are too large or small to average. Correct or rescale them."
         )
-    continues = (counts > 0) & (np.roll(counts, 1, axis=0) > 0)
+    continues = counts > 0
+    continues[1:] &= counts[:-1] > 0
     continues[0] = False
     replaced = np.maximum(1 - carried, 0)
     adjacent = np.diff(listings.ordinals, prepend=0)[:, None] == 1

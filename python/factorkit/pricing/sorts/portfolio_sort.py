@@ -63,21 +63,22 @@ def _over_groups(
 
 
 def _count_left_out(used: Bools, sorter: Sorter, cells: SortedCells, notes: Notes) -> None:
-    listed = np.ones(len(used), bool) if sorter.members is None else sorter.members
-    placed = cells.codes >= 0
-    reasons = {
-        "outside-universe": ("are outside the universe", ~listed),
-        "no-signal": ("have no value to sort on", listed & ~cells.sortable),
-        "too-few-rows": (
-            "have too few stocks beside them to set breakpoints",
-            listed & cells.sortable & ~placed,
+    """Each row counts under the first thing that it lacks."""
+    needs = {
+        "outside-universe": ("are outside the universe", sorter.members),
+        "no-signal": ("have no value to sort on", cells.sortable),
+        "too-few-rows": ("have too few stocks beside them to set breakpoints", cells.codes >= 0),
+        "no-weight": (
+            "have a missing or zero weight",
+            None if sorter.weights is None else sorter.weights > 0,
         ),
-        "no-weight": ("have a missing or zero weight", placed & ~(sorter.weights > 0)),
     }
-    for kind, (reason, rows) in reasons.items():
-        if count := int(np.count_nonzero(rows & used)):
-            text = f"{count:,} rows in formation periods {reason} and were not held."
-            notes.append(Note(text, kind, count))
+    for kind, (reason, has) in needs.items():
+        if has is not None:
+            before, used = np.count_nonzero(used), used & has
+            if count := int(before - np.count_nonzero(used)):
+                text = f"{count:,} rows in formation periods {reason} and were not held."
+                notes.append(Note(text, kind, count))
 
 
 def _note_empty(index: pd.Index, columns: pd.Index, returns: Floats, notes: Notes) -> None:
@@ -213,8 +214,8 @@ def portfolio_sort(
             columns=[signal],
         )
     used = np.isin(np.arange(len(panel.periods)), sorter.formations).repeat(np.diff(panel.offsets))
-    if held.counts.sum() != np.count_nonzero(used) or hold > 1 or rebalance_month is not None:
-        _count_left_out(used, sorter, cells, notes)
+    _count_left_out(used, sorter, cells, notes)
+    cells.codes[~used] = -1
     note_missing_returns(held.counts, held.missing, notes)
     _note_empty(index, labels, held.returns, notes)
     if hold > 1:
@@ -293,7 +294,7 @@ def portfolio_sort(
         _timeline=timeline,
         _models=models,
         _errors=choice,
-        _codes=cells.codes if used.all() else np.where(used, cells.codes, np.int32(-1)),
+        _codes=cells.codes,
         _order=panel.order,
         _index=panel.index,
     )

@@ -6,27 +6,24 @@ import numpy as np
 import pandas as pd
 
 from factorkit._checks import check_integer, check_memory
-from factorkit._typing import Bools, Ints, Notes
+from factorkit._typing import Ints
 from factorkit.errors import InputError, Note
 from factorkit.panel import Panel, earlier_periods
+from factorkit.sample import Sample
 
 LONGEST_HOLD = 10_000
-MORE_THAN_WEEKLY = 100  # periods a year
 
 
 class Listings(NamedTuple):
-    """The cross-sections that portfolios hold: the panel's own, unless markets close apart."""
+    """The periods in which portfolios trade, and the stocks that each of them lists."""
 
     periods: Ints  # positions among the panel's
     ordinals: Ints
-    offsets: Ints
-    entities: Ints
+    own: Ints  # periods by the start and the stop of their sorted rows
+    waiting: Ints  # likewise, in `waiting_rows`
+    waiting_rows: Ints  # the last row of each stock whose market is closed
+    entities: Ints  # by sorted row
     entity_count: int
-    rows: Ints | None = None  # the panel's sorted row behind each row; None where they are the same
-    closed: Bools | None = None  # rows that repeat a stock's last day while its market is closed
-
-    def take(self, values: np.ndarray) -> np.ndarray:
-        return values if self.rows is None else values.take(self.rows)
 
 
 class Schedule(NamedTuple):
@@ -41,46 +38,45 @@ class Schedule(NamedTuple):
         return bool(((self.formed >= 0) & (self.weighed < 0)).any())
 
 
-def make_listings(panel: Panel, members: Bools | None, notes: Notes) -> Listings:
-    """Days on which the universe's markets are closed are left out, and cost no stock its lag."""
-    count = len(panel.periods)
-    plain = Listings(
-        np.arange(count), panel.ordinals, panel.offsets, panel.entity_codes, len(panel.entities)
+def _waiting(sample: Sample) -> tuple[Ints, Ints]:
+    """The days on which a member's market is closed, in order, and its last row before each."""
+    panel, offsets = sample.panel, sample.offsets
+    if panel.markets is None:
+        return np.empty(0, np.int64), np.empty(0, np.int32)
+    following = sample.return_rows if sample.lag == 1 else panel.lagged_rows(-1)
+    waits = following >= np.append(offsets[2:], len(panel)).astype(np.int32).repeat(
+        np.diff(offsets)
     )
-    if (panel.periods_per_year or 0) < MORE_THAN_WEEKLY:
-        return plain
-    periods, following = panel.period_codes(), panel.lagged_rows(-1)
-    inside = np.ones(len(panel), bool) if members is None else members
-    reopens = periods.take(following)
-    waiting = np.flatnonzero((following >= 0) & (reopens > periods + 1) & inside)
-    if not (len(waiting) or panel.stray_periods.any()):
-        return plain
-    first, stop = periods[waiting] + 1, reopens[waiting]
-    passed = np.cumsum(np.bincount(first, minlength=count) - np.bincount(stop, minlength=count)) > 0
-    kept = ~panel.stray_periods & (np.logical_or.reduceat(inside, panel.offsets[:-1]) | ~passed)
-    if strays := int(np.count_nonzero(panel.stray_periods)):
-        text = f"{strays:,} days on which only a few stocks have rows were left out."
-        notes.append(Note(text, "periods-skipped", strays))
+    rows = np.flatnonzero(waits if sample.members is None else waits & sample.members)
+    first = offsets.searchsorted(rows, "right")
+    lengths = offsets.searchsorted(following[rows], "right") - 1 - first
+    days = np.arange(lengths.sum()) + (first + lengths - lengths.cumsum()).repeat(lengths)
+    order = days.argsort(kind="stable")
+    return days[order], rows.astype(np.int32).repeat(lengths)[order]
 
-    lengths = stop - first
-    steps = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
-    rows = np.append(np.arange(len(panel)), waiting.repeat(lengths))
-    days = np.append(periods, first.repeat(lengths) + steps)
-    used = np.flatnonzero(kept[days])
-    if used[-1] >= len(panel):
-        keys = days[used] * len(panel.entities) + panel.entity_codes[rows[used]]
-        used = used[keys.argsort(kind="stable")]
+
+def make_listings(sample: Sample) -> Listings:
+    """Days on which the universe's markets are closed are left out, and cost no stock its lag."""
+    panel, (days, rows) = sample.panel, _waiting(sample)
+    kept = ~panel.stray_periods
+    if strays := int(np.count_nonzero(~kept)):
+        text = f"{strays:,} days on which only a few stocks have rows were left out."
+        sample.notes.append(Note(text, "periods-skipped", strays))
+    if sample.members is not None and len(days):
+        kept[days] &= np.logical_or.reduceat(sample.members, panel.offsets[:-1])[days]
+    if kept[days].any():
         text = "Markets close on different days, on which their stocks stay held with no return."
-        notes.append(Note(text, "several-calendars"))
-    positions = np.flatnonzero(kept)
+        sample.notes.append(Note(text, "several-calendars"))
+    periods = np.flatnonzero(kept)
+    edges = np.column_stack([periods, periods + 1])
     return Listings(
-        positions,
+        periods,
         (panel.ordinals - np.cumsum(~kept))[kept],
-        days[used].searchsorted(np.append(positions, count)).astype(np.int64),
-        panel.entity_codes[rows[used]],
+        panel.offsets[edges],
+        days.searchsorted(edges).astype(np.int64),
+        rows,
+        panel.entity_codes,
         len(panel.entities),
-        rows[used],
-        used >= len(panel),
     )
 
 
@@ -130,10 +126,10 @@ def make_schedule(
     panel: Panel,
     listings: Listings,
     lag: int,
-    hold: int = 1,
-    rebalance_month: int | None = None,
-    reweight: bool | None = None,
-    weighted: bool = True,
+    hold: int,
+    rebalance_month: int | None,
+    reweight: bool | None,
+    weighted: bool,
 ) -> Schedule:
     known = earlier_periods(listings.ordinals, lag).astype(np.int64)
     hold = check_integer("hold", hold, 1, LONGEST_HOLD)

@@ -25,7 +25,7 @@ from factorkit.pricing.performance import (
     tidy_performance,
 )
 from factorkit.pricing.sorts.breakpoints import Bins, Ties, check_bins, check_signal
-from factorkit.pricing.sorts.sorter import Sorter, sort_notes
+from factorkit.pricing.sorts.sorter import Sorter, reader, sort_notes
 from factorkit.sample import Fills, Sample, Universe, period_span
 
 CHOICES: list[Hashable] = ["bins", "weights", "breakpoints", "universe", "period"]
@@ -185,20 +185,23 @@ def sort_grid(
             label = "equal" if weighting is None else str(weighting)
             sorters[label] = sorter.allowing_for_fills(sample, signal)
             notes += sample.notes
-        values = sample.column(signal)
         described = sample.describe("breakpoints"), sample.describe("universe")
         for split, cuts in splits.items():
-            codes = replace(sorter, cuts=cuts).assign(values)[0]  # every weighting shares them
+            # Every weighting shares them.
+            codes = replace(sorter, cuts=cuts).assign(reader(sample, signal)).bins
             for label, each in sorters.items():
-                spread = replace(each, cuts=cuts).spread_of_bins(codes)
-                found[(split, label, *described)] = (each.timeline, *spread)
+                legs = each.hold_legs(codes, len(cuts) + 1)
+                spread, turnover = np.diff(legs.returns)[:, 0], legs.turnover.sum(axis=1)
+                found[(split, label, *described)] = each.timeline, spread, turnover
 
     timeline = max((own for own, *_ in found.values()), key=lambda own: len(own.index))
     spans = _sub_periods(timeline, periods)
     series = np.full((2, len(timeline.index), len(found), len(spans)), np.nan)
     for number, (own, *both) in enumerate(found.values()):
-        rows = own.index.get_indexer(timeline.index)
-        dated = np.where(rows < 0, np.nan, np.array(both)[:, rows])
+        dated = np.array(both)
+        if not own.index.equals(timeline.index):
+            rows = own.index.get_indexer(timeline.index)
+            dated = np.where(rows < 0, np.nan, dated[:, rows])
         for place, span in enumerate(spans.values()):
             series[:, span, number, place] = dated[:, span]
     spreads, turnover = series.reshape(2, len(timeline.index), -1)

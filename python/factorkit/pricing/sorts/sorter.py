@@ -1,7 +1,8 @@
 """All of a sort but its signal, so that many signals or choices can share it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from factorkit._checks import check_number, check_option
 from factorkit._kernels import kernels
 from factorkit._typing import Bools, Floats, Ints, Notes
 from factorkit.errors import InputError
-from factorkit.panel import period_quantiles
+from factorkit.panel import period_quantiles, period_spans
 from factorkit.pricing.performance import Timeline
 from factorkit.pricing.sorts.breakpoints import (
     Bins,
     Ties,
+    bins_at,
     check_band,
     check_bins,
     keep_within_band,
@@ -24,6 +26,21 @@ from factorkit.pricing.sorts.holding import Cost, Holdings, can_compound, hold, 
 from factorkit.pricing.sorts.schedule import Listings, Schedule, make_listings, make_schedule
 from factorkit.sample import Sample
 from factorkit.sample.fills import without_gap_returns
+
+Reader: TypeAlias = Callable[[int, int], Floats]  # a signal from one period up to another
+
+CACHED_ROWS = 80_000
+
+
+class Assigned(NamedTuple):
+    bins: Ints  # by sorted row, from 0; -1 for none
+    breakpoints: Floats  # by period
+    sortable: Bools  # the rows that have a value
+
+
+def reader(sample: Sample, name: Hashable) -> Reader:
+    """What it gives may be the user's memory: never write to it."""
+    return lambda first, stop: sample.block(first, stop, [name]).column(0)
 
 
 def sort_notes(notes: Notes, *without: str) -> tuple[str, ...]:
@@ -44,7 +61,7 @@ class Sorter:
     band: Floats | None
     earlier: Ints | None  # with a band, each stock's row at the formation before
     returns: Floats
-    weights: Floats
+    weights: Floats | None
     costs: Floats | float
     percent: bool
     compounds: bool
@@ -73,18 +90,18 @@ class Sorter:
         check_option("ties", ties, ("low", "high"))
         check_option("reweight", reweight, (None, True, False))
         panel, notes, members = sample.panel, sample.notes, sample.members
-        cuts, weighted = check_bins("bins", bins), sample.weights is not None
+        cuts, weights = check_bins("bins", bins), sample.weights
         if members is not None:
             setters = members if setters is None else setters & members
-        weights = np.ones(len(panel)) if sample.weights is None else sample.weights
         if cap is not None:
-            if not weighted:
+            if weights is None:
                 raise InputError("cap= limits value weights. Name their column with weights=.")
             caps = period_quantiles(weights, setters, panel.offsets, check_number("cap", cap, 0, 1))
-            weights = np.minimum(weights, caps.repeat(np.diff(panel.offsets)))
-        listings = make_listings(panel, members, notes)
+            caps = caps.repeat(np.diff(panel.offsets))
+            weights = np.minimum(weights, caps, out=caps)
+        listings = make_listings(sample)
         schedule = make_schedule(
-            panel, listings, sample.lag, hold, rebalance_month, reweight, weighted
+            panel, listings, sample.lag, hold, rebalance_month, reweight, weights is not None
         )
         formations = listings.periods[np.unique(schedule.formed[schedule.formed >= 0])]
         start = int((schedule.formed >= 0).any(axis=1).argmax())
@@ -128,32 +145,57 @@ class Sorter:
         returns[sample.return_rows[known]] = later[known]
         return replace(self, returns=returns)
 
-    def assign(
-        self, values: Floats, groups: Ints | None = None, count: int = 1
-    ) -> tuple[Ints, Floats]:
-        """Each row's bin (-1 for none) and the breakpoints; within `count` groups, if given."""
+    def blocks(self) -> Iterator[tuple[int, int, slice]]:
+        """A few periods at a time: the first, the one after the last, and their rows."""
+        for first, stop in period_spans(self.offsets, CACHED_ROWS):
+            yield first, stop, slice(self.offsets[first], self.offsets[stop])
+
+    def _within_universe(self, bins: Ints, rows: slice) -> Ints:
         if self.members is not None:
-            values = np.where(self.members, values, np.nan)
+            bins |= self.members[rows].view(np.int8) - 1  # far quicker than a mask
+        return bins
 
-        def split(cuts: Floats) -> tuple[Ints, Floats]:
+    def assign(self, read: Reader, groups: Ints | None = None, count: int = 1) -> Assigned:
+        """Sort on a signal; within `count` groups, if they are given."""
+        bins, sortable = np.empty(self.offsets[-1], np.int32), np.empty(self.offsets[-1], bool)
+        sides, breakpoints = np.empty(len(bins) * (self.band is not None), np.int8), []
+
+        def split(values: Floats, offsets: Ints, rows: slice, cuts: Floats) -> tuple[Ints, Floats]:
+            setters = None if self.setters is None else self.setters[rows]
             if groups is None:
-                return sort_into_bins(values, self.setters, self.offsets, cuts, self.ties)
-            return sort_within(values, self.setters, self.offsets, cuts, self.ties, groups, count)
+                return sort_into_bins(values, setters, offsets, cuts, self.ties)
+            return sort_within(values, setters, offsets, cuts, self.ties, groups[rows], count)
 
-        bins, breakpoints = split(self.cuts)
-        if self.band is not None and self.earlier is not None:
+        for first, stop, rows in self.blocks():
+            values, offsets = read(first, stop), self.offsets[first : stop + 1] - rows.start
+            own, limits = split(values, offsets, rows, self.cuts)
+            bins[rows], sortable[rows] = self._within_universe(own, rows), values == values
+            breakpoints.append(limits)
+            if self.band is not None:
+                sides[rows] = split(values, offsets, rows, self.band)[0]
+        if self.earlier is not None:
             spans = [slice(*self.offsets[period : period + 2]) for period in self.formations]
-            keep_within_band(bins, split(self.band)[0], len(self.cuts), self.earlier, spans)
-        return bins, breakpoints
+            keep_within_band(bins, sides, len(self.cuts), self.earlier, spans)
+        return Assigned(bins, np.vstack(breakpoints), sortable)
 
-    def hold(self, portfolios: Ints, count: int) -> Holdings:
-        """What `count` portfolios earn, given each row's portfolio."""
+    def assign_at(self, read: Reader, breakpoints: Floats) -> Ints:
+        """The bins alone, where each period's breakpoints are known."""
+        bins = np.empty(self.offsets[-1], np.int32)
+        for first, stop, rows in self.blocks():
+            offsets = self.offsets[first : stop + 1] - rows.start
+            own = bins_at(read(first, stop), offsets, breakpoints[first:stop], self.ties)
+            bins[rows] = self._within_universe(own, rows)
+        return bins
+
+    def hold(self, bins: Ints, count: int, skipped: int = 0) -> Holdings:
+        """What `count` portfolios earn, given each row's bin."""
         holdings = hold(
             self.listings,
             self.schedule,
             self.returns,
-            portfolios,
+            bins,
             count,
+            skipped,
             self.weights,
             self.costs,
             self.percent,
@@ -162,10 +204,6 @@ class Sorter:
             holdings.turnover[:] = holdings.traded[:] = np.nan
         return Holdings(*(each[-len(self.timeline.index) :] for each in holdings))
 
-    def spread(self, values: Floats) -> tuple[Floats, Floats]:
-        """Each period's last portfolio less its first, and the sum of their turnovers."""
-        return self.spread_of_bins(self.assign(values)[0])
-
-    def spread_of_bins(self, bins: Ints) -> tuple[Floats, Floats]:
-        held = self.hold(bins, len(self.cuts) + 1)
-        return held.returns[:, -1] - held.returns[:, 0], held.turnover[:, -1] + held.turnover[:, 0]
+    def hold_legs(self, bins: Ints, count: int) -> Holdings:
+        """Only the first and the last of `count` bins, which for deciles is a fifth of the work."""
+        return self.hold(bins, 2, count - 2)

@@ -13,20 +13,24 @@ from factorkit.inference import ErrorOptions, read_errors, takes_error_options
 from factorkit.panel import Panel
 from factorkit.pricing.performance import excess_returns, mean_of_observed, performance
 from factorkit.pricing.sorts.holding import note_missing_returns
-from factorkit.pricing.sorts.sorter import Sorter, sort_notes
+from factorkit.pricing.sorts.sorter import Sorter, reader, sort_notes
 from factorkit.pricing.studies.common import BiasStudy, check_gaps, stacked
 from factorkit.sample import Sample, Universe
 
 GROUPS = ["observed", "missing", "difference"]
 
 
-def _groups(panel: Panel, values: Floats) -> Ints:
-    """0 for a row with a value, 1 for one whose stock had a value earlier, and otherwise -1."""
-    observed = np.flatnonzero(~np.isnan(values))
-    first = np.full(len(panel.entities), len(panel))
-    np.minimum.at(first, panel.entity_codes.take(observed), observed)
-    groups = 2 * (first.take(panel.entity_codes) < np.arange(len(panel))).astype(np.int32) - 1
-    groups[observed] = 0
+def _groups(sample: Sample, sorter: Sorter, name: Hashable) -> Ints:
+    """0 for a member with a value, 1 for one that had a value earlier, and otherwise -1."""
+    panel, read = sample.panel, reader(sample, name)
+    groups, debuts = np.empty(len(panel), np.int32), np.full(len(panel.entities), len(panel))
+    for first, stop, rows in sorter.blocks():
+        observed, stocks = ~np.isnan(read(first, stop)), panel.entity_codes[rows].astype(np.intp)
+        numbers = np.arange(rows.start, rows.stop)
+        np.minimum.at(debuts, stocks, numbers + len(panel) * ~observed)
+        groups[rows] = (2 * (debuts.take(stocks) < numbers) - 1) * ~observed
+    if sample.members is not None:
+        groups[~sample.members] = -1
     return groups
 
 
@@ -62,15 +66,10 @@ def observability_returns(
     )
     sorter = Sorter.of(sample, percent=True)  # nothing drifts, so the units do not matter
     notes, timeline = sample.notes, sorter.timeline
-    if unweighted := int(np.count_nonzero(~(sorter.weights > 0))):
+    if sample.weights is not None and (unweighted := int(np.count_nonzero(~(sample.weights > 0)))):
         text = f"{unweighted:,} rows have a missing or zero weight and were not held."
         notes.append(Note(text, "no-weight", unweighted, [weights]))
-    held = []
-    for name in names:
-        groups = _groups(panel, sample.column(name))
-        if sample.members is not None:
-            groups[~sample.members] = -1
-        held.append(sorter.hold(groups, 2)[:3])
+    held = [sorter.hold(_groups(sample, sorter, name), 2)[:3] for name in names]
     series, counts, missing = (np.stack(each, axis=1) for each in zip(*held, strict=True))
     note_missing_returns(counts, missing, notes)
     differences = series[..., 0] - series[..., 1]

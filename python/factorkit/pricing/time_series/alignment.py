@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from factorkit._checks import check_integer, some
+from factorkit._kernels import kernels
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError, Note
-from factorkit.inference import (
-    Errors,
-)
+from factorkit.inference import Errors
 from factorkit.inference.estimates import INTERCEPT
 from factorkit.panel import align_wide, earlier_periods
 from factorkit.pricing.performance import Timeline
@@ -54,6 +53,15 @@ def factor_surprises(factors: Table, order: int, notes: Notes) -> pd.DataFrame:
     return pd.DataFrame(residuals, wide.index, names)
 
 
+def checked_series(table: Floats, names: pd.Index) -> Floats:
+    """A table of dates by series as a fresh one of series by dates, with its range checked."""
+    series, sizes = np.empty(table.shape[::-1]), np.empty(len(names))
+    by_date = table.flags.c_contiguous
+    kernels.copy_series(table if by_date else np.ascontiguousarray(table.T), by_date, series, sizes)
+    check_range(sizes[None], names)
+    return series
+
+
 def align_returns(
     returns: Table, factors: Table, risk_free: Table | float | None, traded: bool, notes: Notes
 ) -> AlignedReturns:
@@ -79,10 +87,10 @@ def align_returns(
         notes.append(Note(text, "periods-skipped", len(lost)))
         y, x, index, ordinals = y[kept], x[kept], index[kept], ordinals[kept]
     check_factors(x, names)
-    check_range(y, wide.columns["returns"])
+    assets = wide.columns["returns"]
     timeline = Timeline(index, ordinals, wide.freq, wide.periods_per_year)
     # Copies, so that a result does not change with the caller's arrays.
-    return AlignedReturns(y.T.copy(), x.T.copy(), wide.columns["returns"], names, timeline)
+    return AlignedReturns(checked_series(y, assets), x.T.copy(), assets, names, timeline)
 
 
 def fit_betas(
