@@ -1,13 +1,14 @@
 """Many signals' long-short returns, by the code that `portfolio_sort` runs."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from factorkit._kernels import Scheduler
 from factorkit._typing import Floats
-from factorkit.pricing.sorts.sorter import Sorter, reader
+from factorkit.pricing.sorts.sorter import Sorter
 from factorkit.sample import Sample
 
 SECONDS_PER_ROW = 1e-8
@@ -26,7 +27,7 @@ class Spreads(NamedTuple):
 
 
 def _spread(sorter: Sorter, sample: Sample, name: Hashable, limits: Floats | None) -> Floats:
-    read = reader(sample, name)
+    read = partial(sample.column, name)
     if limits is None:
         bins, count = sorter.assign(read).bins, len(sorter.cuts) + 1
     else:

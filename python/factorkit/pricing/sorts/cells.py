@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from factorkit._typing import Bools, Floats, Ints
 from factorkit.errors import InputError
 from factorkit.pricing.performance import mean_of_observed
 from factorkit.pricing.sorts.breakpoints import MOST_BINS
-from factorkit.pricing.sorts.sorter import Reader, Sorter, reader
+from factorkit.pricing.sorts.sorter import Reader, Sorter
 from factorkit.sample import Sample
 
 
@@ -70,7 +71,7 @@ def _only_with(read: Reader, other: Reader) -> Reader:
 def form_cells(
     sample: Sample, sorter: Sorter, signal: Hashable, control: Control | None
 ) -> SortedCells:
-    read, portfolios = reader(sample, signal), _numbered(len(sorter.cuts) + 1, signal)
+    read, portfolios = partial(sample.column, signal), _numbered(len(sorter.cuts) + 1, signal)
     quantiles, labels = pd.Index(sorter.cuts, name="quantile"), None
     if control is None:
         codes, limits, sortable = sorter.assign(read)
@@ -82,7 +83,7 @@ def form_cells(
                 return np.where(groups[sample.offsets[first] : sample.offsets[stop]] < 0, np.nan, 0)
 
         else:
-            other = reader(sample, control.name)
+            other = partial(sample.column, control.name)
             first = replace(sorter, cuts=control.cuts, band=None, earlier=None)
             groups = first.assign(_only_with(other, read)).bins
             labels = _numbered(len(control.cuts) + 1, control.name)

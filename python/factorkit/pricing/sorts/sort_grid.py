@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any, Unpack
 
@@ -25,7 +26,7 @@ from factorkit.pricing.performance import (
     tidy_performance,
 )
 from factorkit.pricing.sorts.breakpoints import Bins, Ties, check_bins, check_signal
-from factorkit.pricing.sorts.sorter import Sorter, reader, sort_notes
+from factorkit.pricing.sorts.sorter import Sorter, sort_notes
 from factorkit.sample import Fills, Sample, Universe, period_span
 
 CHOICES: list[Hashable] = ["bins", "weights", "breakpoints", "universe", "period"]
@@ -188,7 +189,7 @@ def sort_grid(
         described = sample.describe("breakpoints"), sample.describe("universe")
         for split, cuts in splits.items():
             # Every weighting shares them.
-            codes = replace(sorter, cuts=cuts).assign(reader(sample, signal)).bins
+            codes = replace(sorter, cuts=cuts).assign(partial(sample.column, signal)).bins
             for label, each in sorters.items():
                 legs = each.hold_legs(codes, len(cuts) + 1)
                 spread, turnover = np.diff(legs.returns)[:, 0], legs.turnover.sum(axis=1)

@@ -27,7 +27,7 @@ from factorkit.pricing.sorts.schedule import Listings, Schedule, make_listings, 
 from factorkit.sample import Sample
 from factorkit.sample.fills import without_gap_returns
 
-Reader: TypeAlias = Callable[[int, int], Floats]  # a signal from one period up to another
+Reader: TypeAlias = Callable[[int, int], Floats]  # as `Sample.column`, once it is given a name
 
 CACHED_ROWS = 80_000
 
@@ -36,11 +36,6 @@ class Assigned(NamedTuple):
     bins: Ints  # by sorted row, from 0; -1 for none
     breakpoints: Floats  # by period
     sortable: Bools  # the rows that have a value
-
-
-def reader(sample: Sample, name: Hashable) -> Reader:
-    """What it gives may be the user's memory: never write to it."""
-    return lambda first, stop: sample.block(first, stop, [name]).column(0)
 
 
 def sort_notes(notes: Notes, *without: str) -> tuple[str, ...]:

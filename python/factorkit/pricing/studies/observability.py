@@ -13,7 +13,7 @@ from factorkit.inference import ErrorOptions, read_errors, takes_error_options
 from factorkit.panel import Panel
 from factorkit.pricing.performance import excess_returns, mean_of_observed, performance
 from factorkit.pricing.sorts.holding import note_missing_returns
-from factorkit.pricing.sorts.sorter import Sorter, reader, sort_notes
+from factorkit.pricing.sorts.sorter import Sorter, sort_notes
 from factorkit.pricing.studies.common import BiasStudy, check_gaps, stacked
 from factorkit.sample import Sample, Universe
 
@@ -22,10 +22,11 @@ GROUPS = ["observed", "missing", "difference"]
 
 def _groups(sample: Sample, sorter: Sorter, name: Hashable) -> Ints:
     """0 for a member with a value, 1 for one that had a value earlier, and otherwise -1."""
-    panel, read = sample.panel, reader(sample, name)
+    panel = sample.panel
     groups, debuts = np.empty(len(panel), np.int32), np.full(len(panel.entities), len(panel))
     for first, stop, rows in sorter.blocks():
-        observed, stocks = ~np.isnan(read(first, stop)), panel.entity_codes[rows].astype(np.intp)
+        observed = ~np.isnan(sample.column(name, first, stop))
+        stocks = panel.entity_codes[rows].astype(np.intp)
         numbers = np.arange(rows.start, rows.stop)
         np.minimum.at(debuts, stocks, numbers + len(panel) * ~observed)
         groups[rows] = (2 * (debuts.take(stocks) < numbers) - 1) * ~observed
