@@ -8,6 +8,7 @@ import shutil
 import site
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 from factorkit._kernels.dispatch import runnable_variants
@@ -41,14 +42,15 @@ environment = os.environ | {
     "LD_PRELOAD": ":".join(runtimes),
     "ASAN_OPTIONS": "detect_leaks=0",  # the interpreter never frees its modules
     "FACTORKIT_BACKEND": variant,
-    "PYTHONPATH": os.pathsep.join([str(packages), *site.getsitepackages()]),
+    "PYTHONPATH": os.pathsep.join([str(packages), str(CHECKOUT / "tools"), *site.getsitepackages()]),
 }
-# -S keeps an editable install from taking the place of the sanitized copy.
+# An empty environment keeps an editable install from taking the place of the sanitized copy.
+venv.create(build / "venv", symlinks=True)
 launch = (
     "import sys, pytest, factorkit;"
     f"assert factorkit.__file__.startswith({str(packages)!r});"
     "sys.exit(pytest.main(sys.argv[1:]))"
 )
-arguments = ["--capture=sys", "-m", "not spawns", *sys.argv[1:]]
-command = [sys.executable, "-S", "-c", launch, *arguments]
+arguments = ["--capture=sys", "-p", "kernel_coverage", "-m", "not spawns", *sys.argv[1:]]
+command = [build / "venv" / "bin" / "python", "-c", launch, *arguments]
 sys.exit(subprocess.run(command, cwd=CHECKOUT, env=environment).returncode)

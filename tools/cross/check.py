@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -29,12 +30,14 @@ WINDOWS += f" -isystem {MINGW}/include/c++ -isystem {MINGW}/include/c++/x86_64-w
 # Or Eigen takes clang for an old g++, and wraps its vectors in a way that AVX-512 rejects.
 WINDOWS += " -U__GXX_ABI_VERSION -D__GXX_ABI_VERSION=1017"
 LEVELS = {"base": "", "v3": "-march=x86-64-v3", "v4": "-march=x86-64-v4 -mprefer-vector-width=512"}
+PLUGINS = ["-p", "kernel_coverage", "-p", "remote"]
 TARGETS = {
     "arm": ("aarch64-linux-gnu-g++ -Wno-psabi", "qemu-aarch64"),
     **{f"windows-{level}": (f"{WINDOWS} {flags}", "wine") for level, flags in LEVELS.items()},
 }
 
 
+@cache
 def build(target: str) -> list[str]:
     """The command that starts the target's kernels."""
     compiler, emulator = TARGETS[target]
@@ -61,6 +64,7 @@ def build(target: str) -> list[str]:
     return [emulator, str(program)]
 
 
+@cache
 def windows_level() -> int:
     """As the Windows build itself finds it."""
     core = RemoteCore(build("windows-base"))
@@ -80,8 +84,8 @@ def main() -> None:
             print(f"{target}: this processor cannot run it")
             continue
         remote = {"FACTORKIT_REMOTE": shlex.join(build(target)), "FACTORKIT_BACKEND": "native"}
-        pytest = [sys.executable, "-m", "pytest", "-q", "-p", "remote", *words[split + 1 :]]
-        environment = os.environ | remote | {"PYTHONPATH": str(HERE)}
+        pytest = [sys.executable, "-m", "pytest", "-q", *PLUGINS, *words[split + 1 :]]
+        environment = os.environ | remote | {"PYTHONPATH": f"{HERE}{os.pathsep}{HERE.parent}"}
         if subprocess.run(pytest, cwd=CHECKOUT, env=environment).returncode:
             failed.append(target)
     if failed:
