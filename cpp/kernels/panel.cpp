@@ -101,13 +101,34 @@ bool in_order(const std::int32_t* periods, const std::int32_t* entities, Index c
   return true;
 }
 
+// As they do where the input is in order of firm. Judged by a few in the middle.
+bool lie_apart(Array1<const std::int32_t> rows) {
+  constexpr Index kSampled = 16, kRowsPerLine = 8;
+  Index jumps = 0;
+  for (Index at = rows.size() / 2, stop = std::min(at + kSampled, rows.size() - 1); at < stop;
+       ++at) {
+    jumps += std::abs(Index{rows[at + 1]} - rows[at]) > kRowsPerLine;
+  }
+  return 2 * jumps > kSampled;
+}
+
 template <typename Value>
 void take(Array1<const Value> values, Array1<const std::int32_t> rows, Array1<double> out) {
   require(rows.size() == out.size(), "take_rows: shapes differ");
+  constexpr Index kAhead = 256, kCachedRows = 1 << 19;
   const auto available = static_cast<std::uint64_t>(values.size());
-  for (Index i = 0, count = rows.size(); i < count; ++i) {
+  const auto copy = [=](Index i) {
     out[i] = static_cast<std::uint64_t>(rows[i]) < available ? values[rows[i]] : kMissing;
+  };
+  const Index count = rows.size();
+  Index i = 0;
+  if (values.size() > kCachedRows && lie_apart(rows)) {
+    for (; i + kAhead < count; ++i) {
+      simd::prefetch(values.data + std::max(rows[i + kAhead], 0));
+      copy(i);
+    }
   }
+  for (; i < count; ++i) copy(i);
 }
 
 template <typename Value>
@@ -194,6 +215,9 @@ Index sort_rows(Array1<const std::int32_t> periods, Array1<const std::int32_t> e
       repeats += entity == latest[period];
       latest[period] = entity;
       const std::int64_t slot = next[period]++;
+      const Index next_line = std::min<Index>(slot + 16, count);
+      simd::prefetch(order.data + next_line);
+      simd::prefetch(sorted_entities.data + next_line);
       order[slot] = row;
       sorted_entities[slot] = entity;
     }
@@ -213,18 +237,63 @@ void match_rows(Array1<const std::int64_t> offsets, Array1<const std::int32_t> e
                 Array1<const std::int64_t> partners, Array1<std::int32_t> rows) {
   require(offsets.size() == partners.size() + 1 && rows.size() == entities.size(),
           "match_rows: shapes differ");
+  std::vector<std::int32_t> row_of;  // by entity: its row in the latest partner that has one
   for (Index period = 0; period < partners.size(); ++period) {
-    const std::int64_t partner = partners[period];
-    std::int64_t other = partner < 0 ? 0 : offsets[partner];
-    const std::int64_t other_end = partner < 0 ? 0 : offsets[partner + 1];
-    for (std::int64_t row = offsets[period], end = offsets[period + 1]; row < end; ++row) {
-      while (other < other_end && entities[other] < entities[row]) ++other;
-      if (other < other_end && entities[other] == entities[row]) {
-        rows[row] = static_cast<std::int32_t>(other++);
-      } else {
-        rows[row] = -1;
+    const Index partner = partners[period], start = offsets[period], stop = offsets[period + 1];
+    const Index first = partner < 0 ? 0 : offsets[partner];
+    const Index count = partner < 0 ? 0 : offsets[partner + 1] - first;
+    for (const Index end : {stop, first + count}) {
+      if (end > 0 && entities[end - 1] >= Index(row_of.size())) {
+        row_of.resize(Index{entities[end - 1]} + 1, -1);
       }
     }
+    for (Index row = first; row < first + count; ++row) row_of[entities[row]] = std::int32_t(row);
+    for (Index row = start; row < stop; ++row) {
+      const std::int32_t found = row_of[entities[row]];
+      rows[row] = found | -(std::uint64_t(found - first) >= std::uint64_t(count));  // or else -1
+    }
+  }
+}
+
+void count_own_days(Array1<const std::int64_t> offsets, Array1<const std::int32_t> entities,
+                    Array1<const std::int32_t> markets, Array2<const bool> closed,
+                    Array2<const std::int64_t> open_days, Array1<std::int64_t> own) {
+  require(open_days.shape == closed.shape && offsets.size() == closed.cols() + 1 &&
+              own.size() == entities.size(),
+          "count_own_days: shapes differ");
+  std::vector<std::int32_t> extra(markets.size());
+  for (Index period = 0; period < closed.cols(); ++period) {
+    for (Index row = offsets[period], stop = offsets[period + 1]; row < stop; ++row) {
+      const std::int32_t entity = entities[row], market = markets[entity];
+      own[row] = open_days(market, period) + (extra[entity] += closed(market, period));
+    }
+  }
+}
+
+void match_ordinals(Array1<const std::int64_t> ordinals, Array1<const std::int32_t> entities,
+                    Index entity_count, Index lag, Array1<std::int32_t> rows) {
+  const Index count = rows.size();
+  require(ordinals.size() == count && entities.size() == count, "match_ordinals: shapes differ");
+  std::vector<std::int32_t> following(count), trailing(entity_count, -1);
+  for (Index row = count; row-- > 0;) {
+    require(entities[row] >= 0 && entities[row] < entity_count, "code out of range");
+    following[row] = std::exchange(trailing[entities[row]], std::int32_t(row));
+  }
+  for (Index row = 0; row < count; ++row) {
+    const std::int64_t wanted = ordinals[row] - lag;
+    std::int32_t& other = trailing[entities[row]];
+    while (other >= 0 && ordinals[other] < wanted) other = following[other];
+    rows[row] = other >= 0 && ordinals[other] == wanted ? other : -1;
+  }
+}
+
+void unsort_rows(Array1<const std::int32_t> order, Array1<const std::int32_t> rows,
+                 Array1<std::int32_t> out) {
+  const Index count = order.size();
+  require(rows.size() == count && out.size() == count, "unsort_rows: shapes differ");
+  for (Index i = 0; i < count; ++i) {
+    require(order[i] >= 0 && order[i] < count && rows[i] < count, "row out of range");
+    out[order[i]] = order[std::max(rows[i], 0)] | -(rows[i] < 0);  // -1 without a branch
   }
 }
 

@@ -21,6 +21,20 @@ Index sort_rows(Array1<const std::int32_t> periods, Array1<const std::int32_t> e
 void match_rows(Array1<const std::int64_t> offsets, Array1<const std::int32_t> entities,
                 Array1<const std::int64_t> partners, Array1<std::int32_t> rows);
 
+// For each sorted row, its market's count of open days plus its entity's rows on closed days so
+// far. `closed` and `open_days` are markets by periods.
+void count_own_days(Array1<const std::int64_t> offsets, Array1<const std::int32_t> entities,
+                    Array1<const std::int32_t> markets, Array2<const bool> closed,
+                    Array2<const std::int64_t> open_days, Array1<std::int64_t> own);
+
+// The same entity's sorted row whose ordinal is less by `lag`. Each entity's ordinals rise.
+void match_ordinals(Array1<const std::int64_t> ordinals, Array1<const std::int32_t> entities,
+                    Index entity_count, Index lag, Array1<std::int32_t> rows);
+
+// A sorted row for each sorted row, as an input row for each input row.
+void unsort_rows(Array1<const std::int32_t> order, Array1<const std::int32_t> rows,
+                 Array1<std::int32_t> out);
+
 // out[i] = values[rows[i]], or NaN where there is no row.
 void take_rows(Array1<const double> values, Array1<const std::int32_t> rows, Array1<double> out);
 void take_single_rows(Array1<const float> values, Array1<const std::int32_t> rows,

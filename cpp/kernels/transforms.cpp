@@ -15,7 +15,7 @@ using simd::Doubles;
 constexpr Index kLanes = simd::kLanes<double>;
 constexpr int kDigitBits = 11;
 constexpr std::uint32_t kDigits = 1 << kDigitBits, kGapKey = kDigits * kDigits - 1;
-constexpr Index kProbes = 15, kFewestForRadix = 64;
+constexpr Index kProbes = 15, kShortRow = 16 * kLanes;
 
 using Item = std::uint64_t;  // a key above a position
 
@@ -66,11 +66,7 @@ void radix_sort(Item* items, Item* spare, Index count) {
 
 void order_row(const double* value, Index count, Item* items, Item* spare, std::int64_t* order) {
   make_keys(value, count, items);
-  if (count < kFewestForRadix) {
-    std::sort(items, items + count);
-  } else {
-    radix_sort(items, spare, count);
-  }
+  radix_sort(items, spare, count);
   for (Index i = 0; i < count; ++i) order[i] = position_of(items[i]);
   // Only values that share a key can still be out of order.
   const auto precedes = [value](std::int64_t a, std::int64_t b) {
@@ -101,6 +97,24 @@ Index count_observed(const double* row, Index count) {
   Index observed = 0;
   for (Index i = 0; i < count; ++i) observed += row[i] == row[i];
   return observed;
+}
+
+// A value's place is the count of those below it, which for a short row is quicker than a sort.
+void order_short_row(const double* value, Index count, std::int64_t* order) {
+  double below[kShortRow];
+  for_vectors(value, count, [&](Doubles each, Index start) FACTORKIT_INLINE_LAMBDA {
+    Doubles found{};
+    for (Index i = 0; i < count; ++i)
+      found += simd::splat(value[i]) < each ? simd::splat(1.0) : Doubles{};
+    simd::store(below + start, found);
+  });
+  const Index observed = count_observed(value, count);
+  int ties[kShortRow + 1];
+  std::fill_n(ties, count + 1, 0);
+  for (Index i = 0; i < count; ++i) {
+    const auto place = Index(below[i]) + (value[i] != value[i]) * observed;
+    order[place + ties[place]++] = i;
+  }
 }
 
 // Fills `found` with at least the `wanted` lowest of sign * row, and few others. The lowest value
@@ -148,7 +162,11 @@ void order_rows(Array2<const double> values, Array2<std::int64_t> order) {
   require(count <= std::numeric_limits<std::int32_t>::max(), "order_rows: rows too long");
   std::vector<std::uint64_t> items(2 * count);
   for (Index row = 0; row < values.rows(); ++row) {
-    order_row(values.row(row), count, items.data(), items.data() + count, order.row(row));
+    if (count <= kShortRow) {
+      order_short_row(values.row(row), count, order.row(row));
+    } else {
+      order_row(values.row(row), count, items.data(), items.data() + count, order.row(row));
+    }
   }
 }
 
@@ -181,9 +199,14 @@ void order_tails(Array2<const double> values, double lower, double upper, Array2
   std::vector<double> found;
   for (Index row = 0; row < values.rows(); ++row) {
     counts[row] = count_observed(values.row(row), values.cols());
-    if (counts[row] == 0) continue;
-    for (const double cut : {lower, upper}) {
-      place_quantile(values.row(row), values.cols(), counts[row], cut, pool.row(row), found);
+    if (values.cols() <= kShortRow / 2) {  // quicker to order whole
+      std::int64_t order[kShortRow];
+      order_short_row(values.row(row), values.cols(), order);
+      for (Index i = 0; i < values.cols(); ++i) pool(row, i) = values(row, order[i]);
+    } else if (counts[row] > 0) {
+      for (const double cut : {lower, upper}) {
+        place_quantile(values.row(row), values.cols(), counts[row], cut, pool.row(row), found);
+      }
     }
   }
 }

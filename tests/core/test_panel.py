@@ -150,8 +150,10 @@ def test_declared_codes_and_infinities_are_missing_and_counted():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("cuts", [(0.01, 0.99), (0, 1), (0.6, 0.7), (0.5, 0.5)])
-def test_transforms_of_large_uneven_periods_keep_their_type(dtype, cuts):
-    random, sizes = np.random.default_rng(0), [70_000, 1, 2, 3001, 17, 900, 40_000]
+@pytest.mark.parametrize("largest", [29, 64, 128, 70_000])
+def test_transforms_of_uneven_periods_keep_their_type(dtype, cuts, largest):
+    random = np.random.default_rng(0)
+    sizes = np.minimum([70_000, 1, 2, 3001, 17, 900, 40_000], largest)
     close = 1 + random.integers(0, 50, sum(sizes)) * np.finfo(dtype).eps  # ties, and near ties
     values = np.where(random.random(len(close)) < 0.5, close, random.normal(size=len(close)))
     values[random.random(len(values)) < 0.2] = np.nan

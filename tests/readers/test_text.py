@@ -241,6 +241,24 @@ def test_a_late_leading_zero_is_kept_in_any_column(write, small_blocks, remark):
     assert frame["sic"].dtype == np.int64
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_decimals_above_a_late_word_stay_as_they_were_written(write, small_blocks, threads):
+    cells = [*(f"{n}.50" for n in range(900)), "halted"]
+    rows = "".join(f"{n}.25,{cell}\n" for n, cell in enumerate(cells))
+    frame = fk.read_table(write(f"x,code\n{rows}\n,\nSource: ours\n"), threads=threads)
+    assert frame.to_dict("list") == {"x": [n + 0.25 for n in range(901)], "code": cells}
+    assert [note.kind for note in frame.attrs["notes"]] == ["footer-skipped", "stays-text"]
+
+
+def test_an_accent_far_down_decides_the_encoding(write, monkeypatch):
+    monkeypatch.setattr("factorkit.panel.readers.delimited.ENCODING_CHUNK", 4)
+    for encoding in ("utf-8", "cp1252", "utf-16"):
+        for padding in range(4):
+            text = f"n,name\n1,{'x' * padding}y\n2,Nestlé\n3,€\n"
+            frame = fk.read_table(write(text.encode(encoding)))
+            assert frame["name"].tolist()[1:] == ["Nestlé", "€"]
+
+
 def test_integers_survive_a_late_fraction_and_a_gap_in_an_id(write, small_blocks):
     rows = "".join(f"{n},{-n},{n}\n" for n in range(900))
     frame = fk.read_table(write(f"firm_id,x,n\n{rows},0.5,900\n"))
@@ -351,6 +369,14 @@ def test_a_file_too_large_for_memory_is_refused_at_its_first_block(write, monkey
     monkeypatch.setattr("factorkit._checks.memory_limit", lambda: 100)
     with pytest.raises(fk.InputError, match="memory.*columns="):
         read(write(CLEAN))
+
+
+def test_a_file_of_gaps_is_judged_by_its_cells_before_any_is_read(write, monkeypatch):
+    path = write(",".join(f"x{n}" for n in range(100)) + "\n" + ("1,2" + "," * 98 + "\n") * 10_000)
+    monkeypatch.setattr("factorkit._checks.memory_limit", lambda: 5 * path.stat().st_size)
+    monkeypatch.setattr("factorkit.panel.readers.delimited.read_csv", None)
+    with pytest.raises(fk.InputError, match="memory.*columns="):
+        fk.read_table(path)
 
 
 def test_starmine(reference_dir, starmine):

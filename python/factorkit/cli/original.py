@@ -128,7 +128,7 @@ class Original:
             return texts.cast(kind)
         if texts.type == pa.string() and not matching(texts, LETTER_CODE).any():
             with suppress(InputError):
-                column = source.convert({at: texts}, self.keys, [])[at]
+                column = source.convert(lambda *_: [pa.table({"": texts})], [at], self.keys, [])[at]
                 if column.dtype.kind == "f" and matching(texts.drop_null(), r"-?\d{1,15}").all():
                     return texts.cast(pa.int64())
                 if column.dtype.kind in "fib":

@@ -15,13 +15,16 @@ from factorkit._typing import Bools, Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.panel.arrow import from_arrow_family
 from factorkit.panel.codes import VENDOR_CODES, matches_codes, refuse_vendor_codes
-from factorkit.panel.numbers import among, matching, to_numbers
+from factorkit.panel.numbers import COMMA, among, matching, read_numbers
 
 Role = Literal["plain", "value", "return", "weight"]  # "plain" values are not checked
 Kind = Literal["number", "category", "unclear", "other"]
 
 COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
+# A column is searched for faults only if it has a value as low as this, or an infinite one.
+SUSPECT_UP_TO = {"plain": -np.inf, "weight": -5e-324}
+SUSPECT_UP_TO |= dict.fromkeys(("value", "return"), max(VENDOR_CODES))
 DRESSED_NUMBER = r"[-+−($€£ ]*\d[\d.,' ]*[%$€£) ]*"
 WHOLE_NUMBER = r"\d+(\.0)?"
 ZERO_LED = r"0\d+"
@@ -162,7 +165,9 @@ def _read_texts(distinct: pd.Index) -> _Texts:
     else:
         text = pa.array([each.encode(errors="replace") for each in as_texts(distinct)], pa.string())
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
-    numbers, marked, other = to_numbers(text)
+    numbers, spellings, marked, other = read_numbers(text)
+    has_comma = (spellings & COMMA) > 0  # only a file's other cells could tell what it means
+    numbers[has_comma], other[has_comma] = np.nan, True
     for word, value in (("true", 1), ("false", 0)):
         is_word = among(text, (word,))
         numbers[is_word], other[is_word] = value, False
@@ -291,15 +296,15 @@ def stored_values(
         text = f"{coded.sum():,} codes from missing_values= in {name!r} are missing."
         notes.append(Note(text, "missing-codes", coded.sum(), [name]))
         values = np.where(coded, np.nan, values)
-    low, high = _extremes(values)
-    if low == -np.inf or high == np.inf:
-        infinite = np.isinf(values)
+    if _is_beyond_suspicion(values, role):
+        return values
+    if (infinite := np.isinf(values)).any():
         text = f"{infinite.sum():,} infinite values in {name!r} were taken as missing."
         notes.append(Note(text, "infinite-values", infinite.sum(), [name]))
         values = np.where(infinite, np.nan, values)
-    if role != "plain" and low <= max(VENDOR_CODES):
+    if role != "plain":
         refuse_vendor_codes(values, name, is_return=role == "return")
-    if role == "weight" and low < 0 and (negative := values < 0).any():
+    if role == "weight" and (negative := values < 0).any():
         raise InputError(
             f"Column {name!r} holds negative weights such as {values[negative][0]:g}. Take their "
             "absolute value (a negative CRSP price is a quote midpoint) or set them to missing.",
@@ -310,9 +315,12 @@ def stored_values(
     return values
 
 
-def _extremes(values: np.ndarray) -> tuple[float, float]:
-    """The least and the greatest of the values and 0."""
-    return np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None, initial=0)
+def _is_beyond_suspicion(values: np.ndarray, role: Role) -> bool:
+    floor = SUSPECT_UP_TO[role]
+    if values.dtype == np.float64:
+        return kernels.all_above([values.ravel("K")], floor)
+    low, high = (float(each.reduce(values, initial=0)) for each in (np.fmin, np.fmax))
+    return low > floor and high < np.inf
 
 
 def numeric_matrix(
@@ -322,17 +330,21 @@ def numeric_matrix(
     missing_values: Sequence[float] = (),
 ) -> Floats:
     """`numeric_values` for every column: rows by columns, in either memory order."""
-    plain = all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(frame.dtypes))
-    if plain and not len(missing_values):
-        values = frame.to_numpy(dtype=np.float64)
-        low, high = _extremes(values)
-        floor = {"plain": -np.inf, "weight": -5e-324}.get(role, max(VENDOR_CODES))
-        if low > floor and high < np.inf:
-            return np.require(values, requirements="A")
-    out = np.empty(frame.shape[::-1])
-    for position, (_, column) in enumerate(frame.items()):
-        out[position] = numeric_values(column, notes, role, missing_values)
-    return out.T
+    if not all(
+        isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(frame.dtypes.tolist())
+    ):
+        values, suspect = np.empty(frame.shape, order="F"), np.ones(frame.shape[1], bool)
+    else:
+        values = np.require(frame.to_numpy(dtype=np.float64), requirements="A")
+        if not len(missing_values) and _is_beyond_suspicion(values, role):
+            return values
+        suspect = ((values <= SUSPECT_UP_TO[role]) | (values == np.inf)).any(axis=0)
+        if len(missing_values):
+            suspect |= matches_codes(values, missing_values).any(axis=0)
+        values = values.copy(order="F")
+    for at in np.flatnonzero(suspect):
+        values[:, at] = numeric_values(frame.iloc[:, at], notes, role, missing_values)
+    return values
 
 
 def category_codes(column: pd.Series) -> tuple[Ints, pd.Index]:

@@ -30,16 +30,12 @@ class Markets:
 
     def own_ordinals(self, ordinals: Ints, offsets: Ints, entities: Ints) -> Ints:
         """For each sorted row, a count of its market's open days and its stock's other days."""
-        by_market = (ordinals - np.cumsum(self.closed, axis=1)).T
-        own = np.empty(len(entities), np.int32 if ordinals[-1] < 2**31 else np.int64)
-        extra = np.zeros(len(self.of_entity), np.int32)
-        for period, any_closed in enumerate(self.closed.sum(axis=0) > 0):
-            rows = slice(offsets[period], offsets[period + 1])
-            present = entities[rows]
-            markets = self.of_entity.take(present)
-            if any_closed:
-                extra[present] += self.closed[:, period].take(markets)
-            own[rows] = by_market[period].take(markets) + extra.take(present)
+        open_days, own = (
+            ordinals - np.cumsum(self.closed, axis=1),
+            np.empty(len(entities), np.int64),
+        )
+        markets = self.of_entity.astype(np.int32)
+        kernels.count_own_days(offsets, entities, markets, self.closed, open_days, own)
         return own
 
 

@@ -1,15 +1,14 @@
 """Text to numbers, for files and frames alike."""
 
 import string
-from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from factorkit._typing import Bools, Floats
+from factorkit._kernels import kernels
+from factorkit._typing import Bools, Floats, Ints
 
 Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -17,14 +16,22 @@ SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#num!", "#value!")
 BLANKS = ("", "na", "n/a", "nan", "null", "none", "<na>", *SPREADSHEET_ERRORS)
 # CRSP's letters, and the dots of SAS and Stata.
 MARKS = (".", *(dot + letter for dot in ("", ".") for letter in string.ascii_lowercase + "_"))
-INF = ("inf", "infinity")
-PLAIN_NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
+INFINITIES = tuple(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity"))
+
+# How a cell is spelled, as the kernel flags it. An empty one has no flag.
+NUMBER = 1
+POINT, COMMA = 2, 4  # its decimal sign
+CLEAR = 8  # which cannot be a separator of thousands, as it could in 1.234
+CODE = 16  # no decimal sign, and perhaps no quantity: 007, 12345E10, or 16 digits
+HARD = 32  # left to Arrow to round
+WORD = 64  # no number in digits
 
 
 class Numbers(NamedTuple):
     """What each cell says."""
 
     values: Floats  # NaN where it is no number
+    spellings: Ints
     marked: Bools  # a letter or a dot
     other: Bools  # neither a number nor any kind of gap
 
@@ -39,27 +46,33 @@ def among(texts: Texts, words: tuple[str, ...]) -> Bools:
     return pc.is_in(texts, pa.array(words, texts.type)).to_numpy(zero_copy_only=False)
 
 
-_GAPS = tuple({spell(gap) for gap in (*BLANKS, *MARKS) for spell in (str.lower, str.upper)})
-# Ways to find the cells that are no numbers, the cheapest first. The last one never fails.
-_SEARCHES: tuple[Callable[[Texts], Texts], ...] = (
-    lambda texts: pa.repeat(False, len(texts)),
-    lambda texts: pc.greater_equal(texts, "A"),  # R's NA and CRSP's letters
-    lambda texts: pc.is_in(texts, pa.array(_GAPS, texts.type)),
-    lambda texts: pc.invert(pc.match_substring_regex(texts, f"(?i)^(?:{PLAIN_NUMBER})$")),
-)
-
-
-def to_numbers(texts: Texts) -> Numbers:
-    """Read unpadded text with decimal points, rounding correctly."""
-    for search in _SEARCHES:
-        has_words = pc.any(words := search(texts)).as_py()
-        with suppress(pa.ArrowInvalid):
-            numbers = (pc.if_else(words, None, texts) if has_words else texts).cast(pa.float64())
-            break
-    values = np.require(numbers.to_numpy(zero_copy_only=False), requirements="W")
+def read_numbers(*chunks: pa.Array) -> Numbers:
+    """Bare numbers with either decimal sign, rounded correctly."""
+    texts = pa.concat_arrays(chunks).cast(pa.string())
+    present, offsets, characters = texts.buffers()
+    values, spellings = np.empty(len(texts)), np.empty(len(texts), np.uint8)
+    kernels.read_numbers(
+        np.frombuffer(characters, np.uint8),
+        np.frombuffer(offsets, np.int32),
+        np.frombuffer(present or b"\xff" * (len(texts) // 8 + 1), np.uint8),
+        values,
+        spellings,
+    )
     marked, other = np.zeros((2, len(texts)), bool)
-    if has_words and not among(pc.utf8_lower(pc.unique(texts.filter(words))), BLANKS).all():
-        found, places = pc.utf8_lower(texts.filter(words)), np.array(pc.indices_nonzero(words))
-        marked[places], other[places] = among(found, MARKS), ~among(found, (*BLANKS, *MARKS, *INF))
-        values[places[among(found, INF)]] = np.inf
-    return Numbers(values, marked, other)
+    found = np.bitwise_or.reduce(spellings)
+    if found & HARD:
+        hard = np.flatnonzero((spellings & HARD) > 0)
+        cells = pc.ascii_trim_whitespace(texts.take(hard))
+        cells = pc.replace_substring(cells, ",", ".") if found & COMMA else cells
+        values[hard] = cells.cast(pa.float64())
+    if found & WORD:
+        places = np.flatnonzero(spellings == WORD)
+        encoded = texts.take(places).dictionary_encode()
+        words = pc.ascii_lower(pc.ascii_trim_whitespace(encoded.dictionary))
+        codes = encoded.indices.to_numpy()
+        marked[places] = among(words, MARKS)[codes]
+        other[places] = ~among(words, (*BLANKS, *MARKS, *INFINITIES))[codes]
+        for code in np.flatnonzero(among(words, INFINITIES)):
+            infinite = places[codes == code]
+            values[infinite], spellings[infinite] = float(words[code].as_py()), NUMBER | CODE
+    return Numbers(values, spellings, marked, other)

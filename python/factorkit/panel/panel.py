@@ -18,6 +18,7 @@ from factorkit._checks import (
     some,
 )
 from factorkit._display import Result, Summary, plots
+from factorkit._kernels import kernels
 from factorkit._typing import Notes, Table
 from factorkit.errors import InputError
 from factorkit.panel import transforms
@@ -157,7 +158,9 @@ class Panel(PanelColumns, Result):
         size = sum(get_column(self._frame, name).nbytes for name in names) + 24 * len(self)
         check_memory(size, "This lag", "Take fewer columns at a time.")
         earlier = self.lagged_rows(check_integer("lag", periods, 0, LONGEST_LAG))
-        rows = self.to_input_order(self.to_input_rows(earlier))
+        rows = earlier
+        if not self.is_sorted:
+            kernels.unsort_rows(self.order, earlier, rows := np.empty_like(earlier))
         lagged, records = {}, {}
         for name in names:
             column, record = get_column(self._frame, name), self.record(name)

@@ -24,21 +24,6 @@ MOST_KEPT_KEYS = 5_000_000  # 40 MB
 LONGEST_LAG = 1_000_000
 
 
-def _sorted(periods: Ints, entities: Ints, shape: tuple[int, int]) -> tuple[Ints, Ints, Ints, int]:
-    """The rows in order, each period's offset, their entities, and the count of repeated keys."""
-    order, codes = np.empty(len(entities), np.int32), np.empty(len(entities), np.int32)
-    offsets = np.empty(shape[0] + 1, np.int64)
-    repeats = kernels.sort_rows(periods, entities, shape[1], order, offsets, codes)
-    return order, offsets, codes, repeats
-
-
-def _follow(rows: Ints, places: Ints) -> Ints:
-    """`rows[places]`, with -1 for -1."""
-    found = np.array(places, np.int32, order="C")
-    kernels.recode(rows, found.reshape(-1))
-    return found
-
-
 class PanelRows:
     """The part of `Panel` that knows only the keys. Arrays are in sorted order unless they say so.
 
@@ -90,8 +75,12 @@ class PanelRows:
         self._declared_markets = None if market is None else self._market_codes(market)
 
     def _sort(self, entities: Ints, periods: Ints) -> int:
-        shape = len(self.periods), len(self.entities)
-        self.order, self.offsets, self.entity_codes, repeats = _sorted(periods, entities, shape)
+        """Returns how many rows repeat a key."""
+        self.order, self.entity_codes = (np.empty(len(entities), np.int32) for _ in range(2))
+        self.offsets = np.empty(len(self.periods) + 1, np.int64)
+        repeats = kernels.sort_rows(
+            periods, entities, len(self.entities), self.order, self.offsets, self.entity_codes
+        )
         self.input_keys = (entities, periods) if len(entities) <= MOST_KEPT_KEYS else None
         return repeats
 
@@ -155,6 +144,11 @@ class PanelRows:
         return self._frame.index
 
     @cached_property
+    def is_sorted(self) -> bool:
+        """Whether the input's rows were in order already."""
+        return bool((self.order[1:] > self.order[:-1]).all())
+
+    @cached_property
     def markets(self) -> Markets | None:
         """Who trades when; None where every stock has the same days, or periods are longer."""
         if self.freq == "D":
@@ -200,12 +194,9 @@ class PanelRows:
         if self.markets is None or lag == 0:
             partners = earlier_periods(self.ordinals, lag)
             kernels.match_rows(self.offsets, self.entity_codes, partners, rows)
-            return rows
-        days, ordinals = category_codes(pd.Series(self.entity_ordinals(), copy=False))
-        shape = len(ordinals), len(self.entities)
-        order, offsets, entities, _ = _sorted(days, self.entity_codes, shape)
-        kernels.match_rows(offsets, entities, earlier_periods(ordinals.to_numpy(), lag), days)
-        rows[order] = _follow(order, days)
+        else:
+            ordinals = self.entity_ordinals()
+            kernels.match_ordinals(ordinals, self.entity_codes, len(self.entities), lag, rows)
         return rows
 
     def input_rows(self, lag: int = 0) -> Ints:
@@ -216,7 +207,9 @@ class PanelRows:
 
     def to_input_rows(self, rows: Ints) -> Ints:
         """The input row of each of these sorted rows, with -1 for -1."""
-        return _follow(self.order, rows)
+        found = np.array(rows, np.int32, order="C")
+        kernels.recode(self.order, found.reshape(-1))
+        return found
 
     def to_input_order(self, values: np.ndarray) -> np.ndarray:
         """Undo the sort along the last axis."""

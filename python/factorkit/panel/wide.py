@@ -58,9 +58,7 @@ def _top_label(label: object) -> str:
 def _date_column(frame: pd.DataFrame, numbered: bool) -> int | None:
     """Its position. Left among the series, 199301 would pass for a return."""
     kinds = frame.dtypes.tolist()
-    odd = (
-        [] if set(kinds) == {np.dtype(float)} else [i for i, k in enumerate(kinds) if k.kind != "f"]
-    )
+    odd = [at for at, kind in enumerate(kinds) if kind.kind != "f"]
     for position in odd:
         if kinds[position].kind == "M" or isinstance(kinds[position], pd.PeriodDtype):
             return position

@@ -7,6 +7,7 @@ from factorkit._kernels.twins.homotopy import *
 from factorkit._kernels.twins.imputation import *
 from factorkit._kernels.twins.least_squares import *
 from factorkit._kernels.twins.months import *
+from factorkit._kernels.twins.numbers import *
 from factorkit._kernels.twins.online import *
 from factorkit._kernels.twins.panel import *
 from factorkit._kernels.twins.pricing import *

@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 
 from factorkit._kernels.twins.jit import jit
-from factorkit._typing import Floats, Ints
+from factorkit._typing import Bools, Floats, Ints
 
 __all__ = [
     "centre_ranks",
     "clip_rows",
+    "count_own_days",
     "factorize",
     "fold_groups",
+    "match_ordinals",
     "match_rows",
     "order_rows",
     "order_tails",
@@ -21,6 +23,7 @@ __all__ = [
     "standardize_rows",
     "take_rows",
     "take_single_rows",
+    "unsort_rows",
 ]
 
 
@@ -83,6 +86,35 @@ def match_rows(offsets: Ints, entities: Ints, partners: Ints, rows: Ints) -> Non
                 other += 1
             if other < other_end and entities[other] == entities[row]:
                 rows[row] = other
+
+
+@jit
+def count_own_days(
+    offsets: Ints, entities: Ints, markets: Ints, closed: Bools, open_days: Ints, own: Ints
+) -> None:
+    extra = np.zeros(markets.size, np.int64)
+    for period in range(offsets.size - 1):
+        for row in range(offsets[period], offsets[period + 1]):
+            entity = entities[row]
+            extra[entity] += closed[markets[entity], period]
+            own[row] = open_days[markets[entity], period] + extra[entity]
+
+
+@jit
+def match_ordinals(ordinals: Ints, entities: Ints, entity_count: int, lag: int, rows: Ints) -> None:
+    following, trailing = np.empty_like(rows), np.full(entity_count, -1)
+    for row in range(rows.size - 1, -1, -1):
+        following[row], trailing[entities[row]] = trailing[entities[row]], row
+    for row, entity in enumerate(entities):
+        wanted, other = ordinals[row] - lag, trailing[entity]
+        while other >= 0 and ordinals[other] < wanted:
+            other = following[other]
+        trailing[entity] = other
+        rows[row] = other if other >= 0 and ordinals[other] == wanted else -1
+
+
+def unsort_rows(order: Ints, rows: Ints, out: Ints) -> None:
+    out[order] = np.append(order, -1)[rows]
 
 
 @jit

@@ -1,8 +1,10 @@
 """Tables whose cells state no type, text files and sheets. All of a column's cells decide."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +15,16 @@ import pyarrow.compute as pc
 from factorkit._kernels.scheduler import Scheduler
 from factorkit._typing import Notes
 from factorkit.errors import InputError, Note
-from factorkit.panel.numbers import matching, to_numbers
+from factorkit.panel.numbers import matching, read_numbers
+from factorkit.panel.readers.gathering import GatheredColumn, gather
 from factorkit.panel.readers.headers import GUARDED, Row, find_heading
-from factorkit.panel.readers.names import KEY, folded, is_identifier
+from factorkit.panel.readers.names import is_identifier, is_key
 from factorkit.panel.readers.source import File, FileOptions
-from factorkit.panel.readers.spelling import DecimalRule, Plain, Spelled, held, read_plain
+from factorkit.panel.readers.spelling import DecimalRule, Plain, Spelled
+
+Blocks = Callable[[Sequence[int], Notes], Iterable[pa.Table]]
 
 HEAD_ROWS = 100
-LEADING_COLUMNS = 8  # where a wide table may have row numbers, years or remarks
 SECONDS_PER_CELL = 2e-8
 
 
@@ -40,35 +44,41 @@ def _key(texts: pa.ChunkedArray) -> Any:
     codes = texts.dictionary_encode().combine_chunks()
     if not matching(codes.dictionary, whole).all():
         return texts
-    return np.array(pa.array(to_numbers(codes.dictionary).values, pa.int64()).take(codes.indices))
+    return np.array(pa.array(read_numbers(codes.dictionary).values, pa.int64()).take(codes.indices))
 
 
-def _examine(name: Hashable, column: pa.ChunkedArray, is_key: bool, decimal: str | None) -> Any:
+def _holds(texts: pa.ChunkedArray, characters: bytes) -> bool:
+    """The bytes are many times quicker to search than each cell."""
+    blocks = (bytes(chunk.buffers()[2] or b"") for chunk in texts.chunks)
+    return any(character in block for block in blocks for character in characters)
+
+
+def _examine(name: Hashable, chunks: list[pa.Array], is_quantity: bool) -> Any:
     """The finished column, or what there is to know of it before the decimal sign is settled."""
-    is_key = is_key or KEY.fullmatch(folded(name)) is not None
+    column = pa.chunked_array(chunks)
     if column.type != pa.string():  # a sheet's numbers
-        if not is_key and not is_identifier(name):
+        if is_quantity:
             return Plain(np.array(column), "." if column.type == pa.float64() else "")
         column = column.cast(pa.string())
-    if (characters := held(column)) & {" ", "\t"}:
+    if _holds(column, b" \t"):
         column = trimmed(column)
-    if "'" in characters:
-        column = pc.replace_substring_regex(column, GUARDED, r"\1")
-    if is_identifier(name):
-        return column
-    if is_key:
-        return _key(column)
-    return read_plain(column, characters, decimal) or Spelled(name, column)
+    if _holds(column, b"'"):
+        column = pc.replace_substring_regex(column, GUARDED.pattern, r"\1")
+    if is_quantity:
+        return Spelled(name, column)
+    return column if is_identifier(name) else _key(column)
 
 
 class CellTable(ABC):
     """A table whose header is among its first rows."""
 
     separator: str
+    rows_expected: float  # roughly; an archive may hold many more
     decimal_signs: Collection[str] = ()  # those that the columns last read show beyond doubt
 
     def __init__(self, file: File, options: FileOptions, expected: Collection[object]) -> None:
         self.file, self.options = file, options
+        self.scheduler = Scheduler(options.threads, progress=False)
         self._open(0, None, expected)
 
     def _open(self, start: int, stop: int | None, expected: Collection[object]) -> None:
@@ -108,43 +118,46 @@ class CellTable(ABC):
         if self.depth != 1:
             text = f"The header takes {self.depth} rows." if self.depth else "There is no header."
             notes.append(Note(text, "header-rows", self.depth))
-        # The columns' text, and then their numbers. An archive hides how much is to come.
-        self.file.check_memory(2 * self.file.path.stat().st_size * len(positions) / len(self.names))
-        blocks, rows = [], 0
-        for block in self.blocks(positions, notes):
-            blocks.append(block)
-            rows += len(block)
-            self.file.check_memory(8 * rows * len(positions))
-        if not rows:
+        self.file.check_memory(8 * self.rows_expected * len(positions))
+        return self.convert(self.blocks, positions, keys, notes)
+
+    def _gathered(
+        self, blocks: Iterable[pa.Table], quantities: dict[int, bool]
+    ) -> dict[int, GatheredColumn]:
+        blocks = filter(len, blocks)
+        if (first := next(blocks, None)) is None:
             raise InputError(f"{self.file.path.name} has a header but no rows. Check the export.")
-        texts = dict(zip(positions, pa.concat_tables(blocks).columns, strict=True))
-        del blocks, block
-        return self.convert(texts, keys, notes)
+        columns = {
+            at: GatheredColumn(is_quantity and kind == pa.string())
+            for (at, is_quantity), kind in zip(quantities.items(), first.schema.types, strict=True)
+        }
+        count, checked = math.ceil(self.rows_expected / len(first)), 0
+        for rows in gather(chain([first], blocks), [*columns.values()], self.scheduler, count):
+            if rows > 1.2 * checked:  # an archive hides how much is to come
+                self.file.check_memory(8 * (checked := rows) * len(columns))
+        return columns
 
-    def _read_together(self, texts: dict[int, Any], keys: Collection[int]) -> dict[Any, Plain]:
-        """A wide table's series as one long column, which saves the fixed cost of each."""
-        series = tuple(at for at in texts if at not in keys)[LEADING_COLUMNS:]
-        if not series or any(texts[at].type != pa.string() for at in series):
-            return {}
-        stacked = pa.chunked_array([chunk for at in series for chunk in texts[at].chunks])
-        plain = read_plain(stacked, held(stacked), self.options.decimal)
-        if plain is None or plain.marks:
-            return {}
-        for at in series:
-            del texts[at]
-        return {series: plain}
-
-    def convert(self, texts: dict[int, Any], keys: Collection[int], notes: Notes) -> pd.DataFrame:
-        """Columns by position, each let go of as its numbers are made."""
-        seconds = SECONDS_PER_CELL * len(next(iter(texts.values())))
-        together = self._read_together(texts, keys) if self.options.alike else {}
+    def convert(
+        self, blocks: Blocks, positions: Sequence[int], keys: Collection[int], notes: Notes
+    ) -> pd.DataFrame:
+        """Columns by position, from the text that `blocks` gives."""
+        quantities = {at: at not in keys and not is_key(self.names[at]) for at in positions}
+        gathered = self._gathered(blocks(positions, notes), quantities)
+        columns: dict[int, Any] = {at: gathered[at].plain(self.options.decimal) for at in positions}
+        texts = {at: gathered.pop(at).chunks for at in positions if columns[at] is None}
+        del gathered
+        # These began as bare decimals, but hold something else further down.
+        if lost := [at for at, chunks in texts.items() if chunks is None]:
+            again = self._gathered(blocks(lost, []), dict.fromkeys(lost, False))
+            texts |= {at: again.pop(at).chunks for at in lost}
         rest = list(texts)
-        tasks = ((self.names[at], texts.pop(at), at in keys, self.options.decimal) for at in rest)
-        examined = Scheduler(self.options.threads, progress=False).map(
+        tasks = ((self.names[at], texts.pop(at), quantities[at]) for at in rest)
+        seconds = SECONDS_PER_CELL * self.rows_expected
+        examined = self.scheduler.map(
             _examine, tasks, count=len(rest), seconds_each=seconds, label="Reading"
         )
-        columns = dict(zip(rest, examined, strict=True))
-        signs = (getattr(each, "sign", "") for each in (columns | together).values())
+        columns.update(zip(rest, examined, strict=True))
+        signs = (getattr(each, "sign", "") for each in columns.values())
         self.decimal_signs = seen = set(signs) - {""}
         rule = DecimalRule(self.options.decimal, self.separator, seen, self.options.alike)
         for at, column in columns.items():
@@ -155,8 +168,6 @@ class CellTable(ABC):
                 text = f"{marks:,} letters or dots in {name!r} were taken as missing."
                 notes += [Note(text, "missing-marks", marks, [name])] if marks else []
             columns[at] = column if isinstance(column, np.ndarray) else column.to_pandas()
-        frame = pd.DataFrame(columns, copy=False)
-        for series, plain in together.items():
-            block = pd.DataFrame(plain.values.reshape(len(series), -1).T, None, series, copy=False)
-            frame = pd.concat([frame, block], axis=1)
-        return frame
+        return pd.DataFrame(
+            columns, copy=self.options.alike
+        )  # many series are quicker as one block

@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 import numpy as np
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from factorkit._kernels.scheduler import Scheduler
 from factorkit._typing import Notes
 from factorkit.errors import InputError
 from factorkit.panel.readers.cells import HEAD_ROWS, CellTable
@@ -21,15 +20,21 @@ from factorkit.panel.readers.headers import Row, empty_rows_notes, footer_note
 from factorkit.panel.readers.source import SEPARATORS, File, FileOptions, refusing_damage
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-ENCODING_BYTES = 1 << 27  # a longer file is judged by its beginning, so that it need not fit
+ENCODING_CHUNK, ENCODING_CHUNKS = 1 << 16, 1 << 11  # a longer file is judged by its beginning
+UNPACKED_BYTES = 1 << 27
 BLOCK_CHARACTERS, HEAD_CHARACTERS, FOOTER_CHARACTERS = 1 << 20, 1 << 15, 1 << 12
 CHARACTERS_PER_COLUMN = 1 << 12  # a block is at least this long, as each column has a fixed cost
 LONGEST_LINE, LONGEST_CELL_LINES = 1 << 26, 100
 
 
-def _encoding(raw: bytes) -> str:
+def _encoding(stream: BinaryIO) -> str:
     from charset_normalizer import from_bytes
 
+    chunks = iter(partial(stream.read, ENCODING_CHUNK), b"")
+    raw = next(chunks, b"")
+    raw += b"".join(chunk for chunk in islice(chunks, ENCODING_CHUNKS) if not chunk.isascii())
+    if stream.read(1):
+        raw = raw.rstrip(bytes(range(128, 256)))  # which may be half a character
     # A table is not prose, so it is only asked to decode: one character is read for its style.
     found = from_bytes(raw, 1, 1, threshold=100, cp_isolation=ENCODINGS, preemptive_behaviour=False)
     if (best := found.best()) is None:
@@ -56,17 +61,28 @@ def _count(block: bytes, character: bytes) -> int:
     return int(np.count_nonzero(codes == ord(character))) if character in block else 0
 
 
+def _lines_expected(file: File, head: list[str]) -> float:
+    """By samples from all over the file, since early rows are often the emptiest."""
+    size = file.path.stat().st_size
+    if file.unpack:
+        return size / max(map(len, head), default=1)
+    with file.open() as stream:
+        starts = range(0, size, size // 16 + HEAD_CHARACTERS)
+        sample = b"".join(stream.read(HEAD_CHARACTERS) for _ in map(stream.seek, starts))
+    return size * max(sample.count(b"\n"), sample.count(b"\r")) / max(len(sample), 1)
+
+
 class Delimited(CellTable):
     """A text file, read a block at a time so that only the wanted columns need fit in memory."""
 
     def __init__(self, file: File, options: FileOptions, expected: Collection[object]) -> None:
         self.file, self.stop, self.encoding = file, None, options.encoding
+        if file.unpack:  # a short archive is unpacked only once
+            with self._refusing(), file.open() as stream:
+                if len(raw := stream.read(UNPACKED_BYTES)) < UNPACKED_BYTES:
+                    file = self.file = file._replace(unpack=partial(io.BytesIO, raw))
         with self._refusing(), file.open() as stream:
-            if len(raw := stream.read(ENCODING_BYTES)) < ENCODING_BYTES:
-                file = self.file = file._replace(unpack=partial(io.BytesIO, raw))
-            else:
-                raw = raw.rstrip(bytes(range(128, 256)))  # which may be half a character
-            self.encoding = options.encoding or _encoding(raw)
+            self.encoding = options.encoding or _encoding(stream)
         head = self._first_lines(0)
         self.separator = options.sep or _separator(head)
         if not self.separator and "".join(head).strip():
@@ -76,6 +92,7 @@ class Delimited(CellTable):
                 "not read: save it as CSV."
             )
         self.padded = any(line.startswith(" ") or f'{self.separator} "' in line for line in head)
+        self.rows_expected = _lines_expected(file, head)
         super().__init__(file, options, expected)
 
     @contextmanager
@@ -196,7 +213,7 @@ class Delimited(CellTable):
 
         count, empty_rows = self.file.path.stat().st_size // BLOCK_CHARACTERS + 1, 0
         tasks = ((parse, *block) for block in self._body(notes))
-        for table, empty in Scheduler(self.options.threads, progress=False).map(
+        for table, empty in self.scheduler.map(
             self._read_block, tasks, count=count, seconds_each=0.01, label="Reading"
         ):
             empty_rows += empty

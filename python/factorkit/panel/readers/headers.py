@@ -8,7 +8,7 @@ from typing import NamedTuple
 from factorkit.errors import Note
 from factorkit.panel.readers.names import folded
 
-GUARDED = r"^'([-=+@])"  # the apostrophe that keeps a spreadsheet from evaluating text
+GUARDED = re.compile(r"^'([-=+@])")  # the apostrophe that keeps a spreadsheet from evaluating text
 FIGURE = re.compile(r"[-+]?[.,]?\d")
 NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?%?")
 MONTH = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", re.IGNORECASE)
@@ -92,7 +92,7 @@ def _or_merged(left: str, cell: str) -> str:
 
 
 def _names(header: list[Row]) -> list[Hashable]:
-    levels = [[re.sub(GUARDED, r"\1", cell) for cell in row.cells] for row in header]
+    levels = [[GUARDED.sub(r"\1", cell) for cell in row.cells] for row in header]
     if len(levels) == 1:
         return list(levels[0])
     first = levels.pop()[0] if header[-1].filled == 1 else levels[0][0]

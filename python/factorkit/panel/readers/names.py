@@ -28,6 +28,10 @@ def is_identifier(name: Hashable) -> bool:
     return IDENTIFIER.fullmatch(folded(name)) is not None
 
 
+def is_key(name: Hashable) -> bool:
+    return is_identifier(name) or KEY.fullmatch(folded(name)) is not None
+
+
 class Header:
     """Positions by name. An exact match wins; otherwise case and padding are ignored."""
 

@@ -60,6 +60,7 @@ class Sheet(CellTable):
             notes.append(Note(f"Sheet {name!r} was read, of {some(names)}; see sheet=.", "sheet"))
         name = name if isinstance(name, str) else names[name or 0]
         self.grid = load(name).to_python()
+        self.rows_expected = len(self.grid)
         super().__init__(file, options, expected)
 
     def _row(self, at: int) -> Row:

@@ -1,6 +1,5 @@
 """Numbers as people spell them: 1.234,5, $1,200, (0.3), 4.5%."""
 
-import re
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
@@ -12,11 +11,10 @@ from factorkit._checks import some
 from factorkit._typing import Bools, Floats, Notes
 from factorkit.errors import InputError, Note
 from factorkit.panel.codes import GENERAL_CODES
-from factorkit.panel.numbers import BLANKS, MARKS, among, matching, to_numbers
+from factorkit.panel.numbers import BLANKS, MARKS, among, matching, read_numbers
 from factorkit.panel.readers.labels import COUNTRY, tidy_labels
 
 GAPS = " '’"  # between thousands, whichever the decimal sign
-TELLING = set(" \t'.,eE1")
 OTHER_SIGN = {".": ",", ",": "."}
 UNDRESSING = (
     (r"[−–]", "-"),
@@ -24,8 +22,6 @@ UNDRESSING = (
     (r"^\(([^-+].*)\)$", r"-\1"),
     (r"^([^-+].*)-$", r"-\1"),
 )
-MAY_BE_PLAIN = re.compile(r"[-+]?[\d.,]*([eE][-+]?\d+)?|\D{,7}")
-UNLIKE_THOUSANDS = r"[-+]?(0\d*|\d{4,})?[.,]\d+|.*[.,](\d\d?|\d{4,}|\d*[eE].*\d)"
 CODE = r"0\d+|[-+]?\d{16,}|\d{2,}E\d+"  # a SIC code, an order number, a CUSIP
 
 
@@ -35,52 +31,12 @@ def _pattern(decimal: str) -> str:
     return rf"[-+]?((({whole})([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf|infinity)"
 
 
-def held(texts: pa.ChunkedArray) -> set[str]:
-    """The telling characters in them. The bytes are many times quicker to search than each cell."""
-    found: set[str] = set()
-    for chunk in texts.chunks:
-        block = bytes(chunk.buffers()[2] or b"")
-        found |= {each for each in TELLING - found if ord(each) in block}
-    return found
-
-
-def _with_points(chunk: pa.Array) -> pa.Array:
-    *layout, characters = chunk.buffers()
-    buffers = [*layout, pa.py_buffer(bytes(characters or b"").replace(b",", b"."))]
-    return pa.Array.from_buffers(chunk.type, len(chunk), buffers, offset=chunk.offset)
-
-
 class Plain(NamedTuple):
     """A column of numbers."""
 
     values: np.ndarray
     sign: str  # the decimal sign that it shows beyond doubt, if any
     marks: int = 0
-
-
-def read_plain(column: pa.ChunkedArray, characters: set[str], decimal: str | None) -> Plain | None:
-    """The short way for bare numbers that leave no doubt. `Spelled` takes every other column."""
-    first, sign = column[:256].drop_null()[:8].to_pylist(), "".join(characters & {".", ","})
-    if sign not in ("", *(decimal or OTHER_SIGN)) or not all(map(MAY_BE_PLAIN.fullmatch, first)):
-        return None
-    if first and not sign and "1" not in characters:
-        return None  # most likely words, which are quicker to look at once each
-    texts = pa.chunked_array(map(_with_points, column.chunks)) if sign == "," else column
-    values, marked, other = to_numbers(texts)
-    if other.any():
-        return None
-    if sign:
-        clear = (
-            any(re.fullmatch(UNLIKE_THOUSANDS, cell) for cell in first)
-            or ((values > 0) & (values < 1)).any()
-            or matching(column, UNLIKE_THOUSANDS).any()
-        )
-        return Plain(values, sign, int(np.count_nonzero(marked))) if clear else None
-    zero_led = np.any(values[np.array(pc.indices_nonzero(pc.starts_with(column, "0")))])
-    long = np.fmax.reduce(values) >= 1e15 or np.fmin.reduce(values) <= -1e15
-    if marked.any() or zero_led or long or characters & {"e", "E"}:
-        return None
-    return Plain(values if np.isnan(values).any() else values.astype(np.int64), "")
 
 
 class DecimalRule(NamedTuple):
@@ -167,12 +123,12 @@ class Spelled:
             raise self._refuse(rule)
         plain = pc.replace_substring_regex(self.bare, f"[{OTHER_SIGN[sign]}{GAPS}]", "")
         plain = pc.if_else(self.readable, pc.replace_substring(plain, ",", "."), None)
-        values = to_numbers(plain).values
+        values = read_numbers(plain).values
         # A code for a gap stays as it is, to be found where the column is used.
         percent = matching(self.distinct, ".*%.*") & ~np.isin(values, [*GENERAL_CODES, *codes])
         if percent.any():
             # Moving the exponent, unlike dividing, gives exactly the number that 0.045 is read as.
-            moved = to_numbers(pc.replace_substring_regex(plain, r"(.)$", r"\1e-2"))
+            moved = read_numbers(pc.replace_substring_regex(plain, r"(.)$", r"\1e-2"))
             values[percent] = np.where(moved.other, values / 100, moved.values)[percent]
             text = f"Cells with a percent sign in {self.name!r} were divided by 100."
             notes.append(Note(text, "percent-signs", self._cells(percent), [self.name]))

@@ -1,0 +1,79 @@
+"""Columns gathered block by block. Bare numbers are read at once, and their text is let go."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from factorkit._kernels.scheduler import Scheduler
+from factorkit._typing import Floats
+from factorkit.panel.numbers import CLEAR, CODE, COMMA, NUMBER, POINT, read_numbers
+from factorkit.panel.readers.spelling import Plain
+
+SIGNS = {0: "", POINT: ".", COMMA: ","}
+
+
+class GatheredColumn:
+    """Its numbers for as long as all are bare, and its text until they are decimals for sure."""
+
+    def __init__(self, is_quantity: bool) -> None:
+        self.numbers = pa.BufferOutputStream() if is_quantity else None
+        self.chunks: list[pa.Array] | None = []
+        self.spelling = self.marks = 0
+
+    def add_numbers(self, values: Floats, spelling: int, marks: int, has_other: bool) -> None:
+        self.spelling |= spelling
+        self.marks += marks
+        if self.numbers is None or has_other or self.spelling & (POINT | COMMA) not in SIGNS:
+            self.numbers = None
+            return
+        self.numbers.write(values)
+        if self.spelling & CLEAR:
+            self.chunks = None
+
+    def plain(self, decimal: str | None) -> Plain | None:
+        """The numbers, if they leave no doubt. `Spelled` takes every other column."""
+        if self.numbers is None:
+            return None
+        if sign := SIGNS[self.spelling & (POINT | COMMA)]:
+            sure = self.spelling & CLEAR and decimal in (None, sign)
+        else:
+            counts = self.spelling & (NUMBER | CODE) == NUMBER and not self.marks
+            sure = counts or not self.spelling
+        if not sure:
+            return None
+        values = np.frombuffer(self.numbers.getvalue())
+        whole = not sign and not np.isnan(values).any()
+        return Plain(values.astype(np.int64) if whole else values, sign, self.marks)
+
+
+def _read_block(block: pa.Table, chosen: list[int]) -> tuple[list[pa.ChunkedArray], Iterable]:
+    """The chosen columns are read as one, which saves the fixed cost of each."""
+    columns = block.columns
+    if not chosen:
+        return columns, ()
+    stacked = read_numbers(*(chunk for at in chosen for chunk in columns[at].chunks))
+    values, spellings, marked, other = (each.reshape(len(chosen), -1) for each in stacked)
+    spelled = np.bitwise_or.reduce(spellings, axis=1).tolist()
+    marks = marked.sum(axis=1).tolist() if marked.any() else [0] * len(chosen)
+    return columns, zip(chosen, values, spelled, marks, other.any(axis=1), strict=True)
+
+
+def gather(
+    blocks: Iterable[pa.Table], columns: Sequence[GatheredColumn], scheduler: Scheduler, count: int
+) -> Iterator[int]:
+    """Add about `count` blocks to their columns, and yield the rows so far after each."""
+    tasks = (
+        (block, [at for at, column in enumerate(columns) if column.numbers is not None])
+        for block in blocks
+    )
+    rows = 0
+    for texts, numbers in scheduler.map(
+        _read_block, tasks, count=count, seconds_each=0.01, label="Reading"
+    ):
+        for at, *found in numbers:
+            columns[at].add_numbers(*found)
+        for column, text in zip(columns, texts, strict=True):
+            if column.chunks is not None:
+                column.chunks += text.chunks
+        yield (rows := rows + len(texts[0]))
