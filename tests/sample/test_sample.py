@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import factorkit as fk
 from factorkit.panel import ColumnRecord
 from factorkit.regression.cross_sections import sample_slopes
-from factorkit.sample import Sample, copied_series, gap_returns, without_gap_returns
+from factorkit.sample import Sample, copied_series, without_gap_returns
 
 
 class PicklingExecutor(ThreadPoolExecutor):
@@ -300,8 +300,8 @@ def test_fills_go_to_an_executor_with_equal_results(method):
 def test_gap_returns():
     y, filled = np.array([1, 3, 8, np.nan, 5, 7]), np.array([0, 0, 1, 1, 0, 0], bool)
     offsets, weights = np.array([0, 4, 6]), np.array([3.0, 1, 4, 9, 1, 1])
-    assert_allclose(gap_returns(y, filled, offsets), [6, 0])
-    assert_allclose(gap_returns(y, filled, offsets, weights), [6.5, 0])
+    weighted = without_gap_returns(y, filled, offsets, weights)
+    assert_allclose(weighted, [4.25, 6.25, 4.75, np.nan, 5, 7])  # both kinds average 4.75
     assert_allclose(without_gap_returns(y, filled, offsets), [3, 5, 4, np.nan, 5, 7])
 
 

@@ -99,7 +99,10 @@ def is_large(terms: int, rows: int) -> bool:
 
 def held(x: LazyMatrix) -> Any:
     """A small design as a fresh array, and a large one as it is."""
-    return x if is_large(*x.shape) else x[:, :]
+    if is_large(*x.shape):
+        return x
+    x.read(slice(None), whole := np.empty(x.shape))
+    return whole
 
 
 def row_blocks(x: Regressors) -> list[slice]:

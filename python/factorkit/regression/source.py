@@ -119,10 +119,9 @@ class ColumnSource:
     def category(self, name: Hashable) -> Category:
         column, panel = self.series(name), self.panel
         if panel is not None and name in (panel.entity, panel.time):
-            key = self.groups(name)
-            found = (
-                key if self.order is None else key._replace(codes=panel.to_input_order(key.codes))
-            )
+            found = self.groups(name)
+            if self.order is not None:
+                found = found._replace(codes=panel.to_input_order(found.codes))
         else:
             if panel is not None and panel.missing_codes(name) and column.dtype.kind in "fi":
                 column = column.mask(column.isin(panel.missing_codes(name)))
@@ -148,9 +147,9 @@ class ColumnSource:
 
     @cached_property
     def _lagged_rows(self) -> Ints | None:
-        return (
-            self.from_sorted(self.need_panel("").input_rows(self.lag)) if self.lag else self.order
-        )
+        if not self.lag:
+            return self.order
+        return self.from_sorted(self.need_panel("A lag").input_rows(self.lag))
 
     def input_rows(self, rows: Ints | slice = slice(None)) -> Ints | None:
         """Where these rows' regressors lie in the input, or -1. None for all rows, as they are."""
@@ -159,22 +158,18 @@ class ColumnSource:
         return None if isinstance(rows, slice) else rows.astype(np.int32)
 
     @staticmethod
-    def take(values: np.ndarray, rows: Ints | None, out: Floats | None = None) -> Floats:
-        if rows is not None:
-            return take_columns([values], rows, None if out is None else out[None])[0]
-        if out is None:
+    def take(values: np.ndarray, rows: Ints | None) -> Floats:
+        if rows is None:
             return values.astype(np.float64, copy=False)
-        out[:] = values
-        return out
+        return take_columns([values], rows)[0]
 
-    def arrange(self, values: Floats, out: Floats | None = None, *, lagged: bool = True) -> Floats:
-        return self.take(values, self._lagged_rows if lagged else self.order, out)
+    def arrange(self, values: Floats, *, lagged: bool = True) -> Floats:
+        return self.take(values, self._lagged_rows if lagged else self.order)
 
     def arrange_category(self, category: Category) -> Category:
-        rows = self._lagged_rows
-        return (
-            category if rows is None else category._replace(codes=take_codes(category.codes, rows))
-        )
+        if (rows := self._lagged_rows) is None:
+            return category
+        return category._replace(codes=take_codes(category.codes, rows))
 
     def groups(self, name: Hashable) -> Category:
         """A column of labels, such as clusters, in the regression's row order."""

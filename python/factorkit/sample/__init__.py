@@ -1,7 +1,7 @@
 """The one study sample: which return meets which signal, for which stocks, and what is refused."""
 
 from factorkit.sample.blocks import Block
-from factorkit.sample.fills import Fills, gap_returns, without_gap_returns
+from factorkit.sample.fills import Fills, without_gap_returns
 from factorkit.sample.lookahead import check_lookahead, copied_series
 from factorkit.sample.sample import Computed, Sample
 from factorkit.sample.universe import Universe, period_span, subset_columns
@@ -14,7 +14,6 @@ __all__ = [
     "Universe",
     "check_lookahead",
     "copied_series",
-    "gap_returns",
     "period_span",
     "subset_columns",
     "without_gap_returns",

@@ -1,7 +1,8 @@
 """A few periods of a study's columns, widened to double only where they are used."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -122,7 +123,7 @@ class Block:
         if self._drops_fills:
             for position, values in zip(positions, out, strict=True):
                 if (cells := self._filled(position)) is not None:
-                    values[cells] = np.nan
+                    values[np.flatnonzero(cells)] = np.nan  # three times as quick as a mask
         return out
 
     def filled(self, position: int) -> Bools | None:
@@ -137,7 +138,23 @@ class Block:
 
     def _filled(self, position: int) -> Bools | None:
         cells = self._fills[position]
-        return None if cells is None else bits_at(cells, self._fill_places)
+        if cells is None:
+            return None
+        span, places = self._fill_span
+        return (
+            bits_at(cells, span)
+            if places is None
+            else np.append(bits_at(cells, span), False)[places]
+        )
+
+    @cached_property
+    def _fill_span(self) -> tuple[slice, Ints | None]:
+        """The rows' fills lie close together: where, and each row's place there, or -1."""
+        if isinstance(places := self._fill_places, slice):
+            return places, None
+        stop = int(places.max(initial=-1)) + 1
+        start = int(places.min(initial=stop, where=places >= 0))
+        return slice(start, stop), np.maximum(places - np.intp(start), -1)
 
     def fill_dummies(self, positions: Sequence[int] | None = None) -> list[Bools]:
         """The distinct patterns of fills in these columns: a vendor's whole block has one."""
@@ -164,7 +181,7 @@ class Block:
             for values in columns:
                 values[self._places < 0] = np.nan
         fills = map(self._filled, range(self.width))
-        return vars(self) | {
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {
             "_columns": columns,
             "_fills": [None if cells is None else np.packbits(cells) for cells in fills],
             **dict.fromkeys(("_places", "_fill_places"), slice(0, len(self))),

@@ -6,6 +6,7 @@ kinds apart. Every study gives the filled stocks a mean return of their own in e
 """
 
 from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -33,28 +34,22 @@ def fills_note(names: Sequence[Hashable], count: int, fills: Fills) -> Note:
     return Note(f"{count:,} values of {some(names)} are fills. {treatment}", "fills", count, names)
 
 
-def gap_returns(y: Floats, filled: Bools, offsets: Ints, weights: Floats | None = None) -> Floats:
-    """Each period's mean return of the filled stocks less that of the others; 0 without both.
-
-    A portfolio that holds a share s in filled stocks is cleared of them by taking off s times this.
-    Set `y` to NaN for the stocks that are not in the study.
-    """
-    mass = np.where(np.isnan(y), 0.0, 1.0 if weights is None else np.nan_to_num(weights))
-    cells = 2 * np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)) + filled
-    totals, masses = (
-        np.bincount(cells, values, 2 * len(offsets) - 2).reshape(-1, 2)
-        for values in (mass * np.nan_to_num(y), mass)
-    )
-    with np.errstate(invalid="ignore"):
-        return np.nan_to_num(np.diff(totals / masses)[:, 0])
-
-
 def without_gap_returns(
     y: Floats, filled: Bools, offsets: Ints, weights: Floats | None = None
 ) -> Floats:
-    """The returns with filled and observed stocks moved to one mean: their period's."""
-    mass = np.where(np.isnan(y), 0.0, 1.0 if weights is None else np.nan_to_num(weights))
-    periods = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-    in_fills, in_all = (np.bincount(periods, m, len(offsets) - 1) for m in (mass * filled, mass))
-    shares = in_fills / np.where(in_all > 0, in_all, 1)
-    return y - (filled - shares[periods]) * gap_returns(y, filled, offsets, weights)[periods]
+    """The returns with filled and observed stocks moved to one mean: their period's.
+
+    Set `y` to NaN for the stocks that are not in the study.
+    """
+    moved = y.astype(np.float64)
+    for start, stop in pairwise(offsets.tolist()):
+        returns, dummy = moved[start:stop], filled[start:stop].astype(np.float64)
+        mass = np.ones(stop - start) if weights is None else np.fmax(weights[start:stop], 0.0)
+        known, absent = returns.copy(), np.flatnonzero(np.isnan(returns))
+        known[absent] = mass[absent] = 0.0
+        in_fills = mass * dummy
+        in_rest = mass - in_fills
+        if (fills := in_fills.sum()) > 0 and (rest := in_rest.sum()) > 0:
+            gap = in_fills @ known / fills - in_rest @ known / rest
+            returns -= (dummy - fills / (fills + rest)) * gap
+    return moved

@@ -59,15 +59,7 @@ class SectionModel:
     positions: list[int]  # for each category, how many numeric terms were listed before it
     intercept: bool
     notes: Notes
-    _recipe: Recipe  # without the categories' dummies
-
-    def recipe(self) -> Recipe:
-        """How to make the same terms of other data."""
-        terms = dict(self._recipe.terms)
-        for number, category in enumerate(self.categories):
-            for label, code in category.dummies(self.intercept or number > 0).items():
-                terms[label] = Term(levels=((category.name, category.levels[code]),))
-        return replace(self._recipe, terms=terms)
+    recipe: Recipe  # without the categories' dummies
 
     def rows(self, first: int, stop: int) -> SectionRows:
         block = self.sample.block(first, stop)

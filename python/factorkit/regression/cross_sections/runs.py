@@ -25,6 +25,7 @@ from factorkit.regression.cross_sections.periods import (
     lay_out,
 )
 from factorkit.regression.cross_sections.results import FamaMacBethResult, RobustFamaMacBethResult
+from factorkit.regression.design.design import check_labels, describe_gaps
 from factorkit.regression.robust import Loss, make_loss
 from factorkit.regression.robust.fit import REFINEMENTS, RESCUE_NOTE
 from factorkit.regression.robust.loss import LOSSES
@@ -84,9 +85,7 @@ class FamaMacBethRuns:
         self.terms = pd.Index(names, dtype=object, tupleize_cols=False)
         if not names:
             raise InputError("The model has no terms. Name a regressor or keep the intercept.")
-        if not self.terms.is_unique:
-            repeated = self.terms[self.terms.duplicated()][0]
-            raise InputError(f"Two terms would be called {repeated!r}. Rename that column.")
+        check_labels(names)
 
     def run(self, method: str) -> Run:
         run = self.sample.vetted(lambda: self._fit(method, observed=False))
@@ -188,7 +187,7 @@ class FamaMacBethRuns:
             "universe": self.label,
             "observed": observed,
             "_sample_facts": sample.facts(),
-            "_recipe": model.recipe(),
+            "_recipe": model.recipe.with_dummies(model.categories, model.intercept),
             "_errors": self.options.errors,
             "_ordinals": ordinals,
         }
@@ -213,10 +212,7 @@ class FamaMacBethRuns:
             name, count = max(self.model.gaps().items(), key=lambda gap: gap[1])
             cause = "Check the weights and categories for gaps."
             if count:
-                cause = (
-                    f"{name!r} is missing in {count:,} of {len(self.panel):,} rows. Fill the gaps "
-                    "or leave that column out."
-                )
+                cause = describe_gaps(name, count, len(self.panel))
             if self.sample.lag and (self.panel.lagged_rows(self.sample.lag) < 0).all():
                 cause = (
                     f"No stock has rows {self.sample.lag} period(s) apart at "

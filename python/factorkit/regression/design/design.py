@@ -15,7 +15,7 @@ from factorkit.errors import InputError, Note
 from factorkit.inference import Category
 from factorkit.inference.estimates import INTERCEPT
 from factorkit.regression.blocks import StoredColumns, held, is_large
-from factorkit.regression.design.terms import Recipe, Term
+from factorkit.regression.design.terms import Recipe
 from factorkit.regression.solver import LeastSquares, solve_complete
 from factorkit.regression.source import ColumnSource
 
@@ -92,10 +92,7 @@ class Variables:
     def x(self) -> Floats:
         """The numeric terms, by rows."""
         check_size(len(self.columns), len(self.y), [])
-        x = np.empty((len(self.columns), len(self.y)))
-        for column, out in zip(self.columns, x, strict=True):
-            self.source.arrange(column, out)
-        return x
+        return StoredColumns(self.columns, self.source.input_rows(), len(self.y))[:, :]
 
     def complete_rows(self) -> Bools:
         return self.complete.copy()
@@ -152,21 +149,18 @@ class Variables:
         check_size(width, count, categories, flags + 8 * width * (not is_large(width, count)))
         names: list[Hashable] = []
         columns: list[np.ndarray] = []
-        blocks, terms = [], dict(self.recipe.terms)
+        blocks, has_base = [], self.intercept or absorbed
         for position in range(len(self.names) + 1):
             for number in (n for n, place in enumerate(self.positions) if place == position):
                 category, codes = categories[number], categories[number].codes[rows]
-                dummies = category.dummies(self.intercept or absorbed or number > 0)
+                dummies = category.dummies(has_base or number > 0)
                 blocks.append(range(len(names), len(names) + len(dummies)))
-                for label, code in dummies.items():
-                    terms[label] = Term(levels=((category.name, category.levels[code]),))
-                    columns.append(codes == code)
+                columns += [codes == code for code in dummies.values()]
                 names += dummies
             names += self.names[position : position + 1]
             columns += self.columns[position : position + 1]
         x = StoredColumns([*columns, *fills.values()], self.source.input_rows(rows), count)
-        levels = {**self.recipe.levels, **{c.name: c.levels for c in categories}}
-        return [*names, *fills], x, blocks, replace(self.recipe, terms=terms, levels=levels)
+        return [*names, *fills], x, blocks, self.recipe.with_dummies(categories, has_base)
 
     def _no_rows(self) -> InputError:
         source, names = self.source, []
@@ -181,11 +175,13 @@ class Variables:
             cause = "Check lag=, the weights and the formula's transforms."
             if most := max(gaps.values(), default=0):
                 names = [max(gaps, key=gaps.__getitem__)]
-                cause = (
-                    f"{names[0]!r} is missing in {most:,} of {len(self.y):,} rows. Fill the gaps "
-                    "or leave that column out."
-                )
+                cause = describe_gaps(names[0], most, len(self.y))
         return InputError(f"No row is complete. {cause}", kind="too-few-rows", columns=names)
+
+
+def describe_gaps(name: Hashable, count: int, rows: int) -> str:
+    remedy = "Fill the gaps or leave that column out."
+    return f"{name!r} is missing in {count:,} of {rows:,} rows. {remedy}"
 
 
 def check_size(

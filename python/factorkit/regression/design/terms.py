@@ -1,8 +1,8 @@
 """How a model's terms are made of its factors, for the fit and again for new data."""
 
 import math
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from factorkit._typing import Floats, Table
 from factorkit.errors import InputError, warn
 from factorkit.inference import Category
 from factorkit.panel import Panel, as_frame
-from factorkit.regression.design.expressions import Basis, Interpreter
+from factorkit.regression.design.expressions import Interpreter
 from factorkit.regression.design.formula import Factor
+from factorkit.regression.design.operations import Basis
 from factorkit.regression.source import ColumnSource
 
 Values = Mapping[Hashable, np.ndarray | Category]  # of the factors, in the input's row order
@@ -57,6 +58,17 @@ class Recipe:
     declared: tuple[Hashable, ...]  # the columns that were read as categories
     panel: Mapping[str, Any] | None  # the arguments that make a Panel of a table
     lag: int
+
+    def with_dummies(self, categories: Sequence[Category], intercept: bool) -> "Recipe":
+        """With the terms and levels of categories that enter by themselves."""
+        if not categories:
+            return self
+        terms = dict(self.terms)
+        for number, category in enumerate(categories):
+            for label, code in category.dummies(intercept or number > 0).items():
+                terms[label] = Term(levels=((category.name, category.levels[code]),))
+        levels = {category.name: category.levels for category in categories}
+        return replace(self, terms=terms, levels={**self.levels, **levels})
 
     def source(self, data: Table) -> ColumnSource:
         if self.panel is not None and not isinstance(data, Panel):

@@ -13,8 +13,9 @@ from factorkit.errors import InputError
 from factorkit.inference import Category
 from factorkit.inference.estimates import INTERCEPT
 from factorkit.regression.design.design import Variables, check_labels, check_size
-from factorkit.regression.design.expressions import Basis, Interpreter
+from factorkit.regression.design.expressions import Interpreter
 from factorkit.regression.design.formula import Factor, parse_formula
+from factorkit.regression.design.operations import Basis
 from factorkit.regression.design.terms import Recipe, Term, evaluate
 from factorkit.regression.source import ColumnSource
 from factorkit.sample import Computed, Fills, Sample, Universe

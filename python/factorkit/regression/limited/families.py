@@ -41,6 +41,9 @@ def logistic_cdf(z: Floats) -> Floats:
     return 1 / (1 + np.exp(-z))
 
 
+CDFS = {"probit": normal_cdf, "logit": logistic_cdf}
+
+
 def _log_normal_cdf(z: Floats) -> Rows:
     cdf = normal_cdf(z)
     log_cdf, hazard = np.log(cdf), normal_density(z) / cdf

@@ -13,7 +13,7 @@ from factorkit.errors import InputError, Note
 from factorkit.inference import RegressionResult
 from factorkit.regression.blocks import Regressors, row_blocks
 from factorkit.regression.design.design import Design
-from factorkit.regression.limited.families import logistic_cdf, normal_cdf, normal_density
+from factorkit.regression.limited.families import CDFS, logistic_cdf, normal_cdf, normal_density
 from factorkit.regression.limited.likelihood import project
 from factorkit.regression.model import ModelResult, term_index
 from factorkit.regression.solver import combine
@@ -76,7 +76,6 @@ class Margins:
         self, x: Regressors, shares: Floats, index: Floats
     ) -> Iterator[tuple[range, Floats, Floats]]:
         """By switch, mean probabilities and their gradients with none at 1, then each in turn."""
-        cdf = normal_cdf if self.link == "probit" else logistic_cdf
         slopes = self.params[self.intercept :]
         shifts = [np.append(0.0, slopes[switch]) for switch in self.switches]
         ends = np.cumsum([0, *map(len, shifts)])
@@ -91,7 +90,7 @@ class Margins:
                 ]
             )
             weighted = self._rate(indices)[0] * shares[rows]
-            levels += cdf(indices) @ shares[rows]
+            levels += CDFS[self.link](indices) @ shares[rows]
             rates += weighted.sum(axis=1)
             gradients += weighted @ block.T
         for switch, own in zip(self.switches, map(slice, ends, ends[1:]), strict=True):

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from factorkit._typing import Floats, Table
-from factorkit.regression.limited.families import logistic_cdf, normal_cdf
+from factorkit.regression.limited.families import CDFS
 from factorkit.regression.limited.inputs import likelihood_covariance, likelihood_design
 from factorkit.regression.limited.likelihood import fit_binary
 from factorkit.regression.limited.margins import ResultWithMargins, margin_fields
@@ -41,7 +41,7 @@ class BinaryResult(ResultWithMargins):
     lr_pvalue: float
 
     def _predicted(self, index: Floats, source: ColumnSource) -> Floats:
-        return (normal_cdf if self._margins.link == "probit" else logistic_cdf)(index)
+        return CDFS[self._margins.link](index)
 
     def facts(self) -> Mapping[str, object]:
         return {
@@ -74,7 +74,7 @@ def _fit(
     null = len(design.y) * (share * math.log(share) + (1 - share) * math.log1p(-share))
     ratio, slopes = max(2 * (found.loglik - null), 0.0), int(linear.rank) - has_constant
     with np.errstate(over="ignore"):
-        fitted = (normal_cdf if link == "probit" else logistic_cdf)(found.predictor)
+        fitted = CDFS[link](found.predictor)
     return BinaryResult(
         title=f"{link.capitalize()}: {design.response}",
         loglik=found.loglik,

@@ -86,7 +86,7 @@ def mm_seconds(rows: float, terms: int, refinement: str = "stock") -> float:
     return effort * 3e-10 * rows * terms * (terms**2 + 20 * terms + 130)
 
 
-def check_room(rows: int, terms: int) -> None:
+def _check_room(rows: int, terms: int) -> None:
     """Refuse a single fit whose working copy of the design cannot be held."""
     size = 8.0 * rows * (terms + WORK_COLUMNS) + 4.0 * min(rows * terms, MOST_ROUGH_CELLS)
     size *= 1 if backend() == "native" else TWIN_COPIES
@@ -119,6 +119,8 @@ def mm_fit(
     check_option("refinement", refinement, REFINEMENTS)
     terms = len(x) + intercept
     check_terms(terms)
+    if offsets is None:
+        _check_room(len(y), terms)
     offsets = np.array([0, len(y)] if offsets is None else offsets, np.int64)
     count = len(offsets) - 1
     params, roles = np.empty((count, terms)), np.empty((count, terms), np.int8)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,12 @@ from factorkit.errors import InputError, Note, warn
 from factorkit.inference import RegressionResult
 from factorkit.regression.design.design import Design
 from factorkit.regression.design.variables import read_variables
+from factorkit.regression.model import term_index
 from factorkit.regression.robust.fit import (
     RESCUE_NOTE,
     MMFits,
     MMStatus,
     Refinement,
-    check_room,
     is_heavily_tied,
     mm_fit,
 )
@@ -213,12 +213,6 @@ def review_fit(fits: MMFits, response: Hashable) -> Notes:
     return notes
 
 
-@lru_cache(maxsize=64, typed=True)
-def _term_index(*names: Hashable) -> pd.Index:
-    """Building an index costs a tenth of a small fit, and loops repeat one model."""
-    return pd.Index(names, dtype=object, tupleize_cols=False)
-
-
 def robust_regression(
     data: Table,
     y: Hashable,
@@ -278,7 +272,6 @@ def robust_regression(
         allow_lookahead=allow_lookahead,
     )
     design = variables.design()
-    check_room(len(design.y), len(design.names))
     fit = partial(
         mm_fit, loss=tuned, prior=design.weights, intercept=design.intercept, refinement=refinement
     )
@@ -287,7 +280,7 @@ def robust_regression(
         unfilled = np.where(reduce(np.logical_or, design.x[-dummies:]), np.nan, design.y)
         observed = fit(design.x[:-dummies], unfilled)
     notes = [*design.notes, *review_fit(fits, design.response)]
-    terms = _term_index(*design.names).view()
+    terms = term_index(design.names)
     params, status = fits.params[0], int(fits.status[0])
     if np.count_nonzero(missing := np.isnan(params)):
         text = (
