@@ -11,7 +11,7 @@ namespace factorkit {
 namespace {
 
 constexpr double kRounding = 1e-24;  // a share of a sum of squares that is only rounding
-constexpr Index kLookAhead = 2;      // stocks whose rows are fetched early
+constexpr Index kFetchedAhead = 2;   // stocks whose rows are fetched early
 
 // clang-format off
 enum Column {
@@ -246,7 +246,7 @@ void summarize_month(Array1<const std::int64_t> offsets, Array1<const std::int32
   for (Index s = 0; s < count; ++s) {
     const Stock& stock = stocks[s];
     require(stock.count > 0, "summarize_month: a stock has no row");
-    bars.fetch(stocks[std::min(s + kLookAhead, count - 1)]);
+    bars.fetch(stocks[std::min(s + kFetchedAhead, count - 1)]);
     daily[s] = bars.describe(stock, out.row(s));
     out(s, kLastRow) = stock.rows[stock.count - 1];
     const Days values = filled(daily[s]), known = seen(daily[s]);

@@ -19,7 +19,7 @@ using Vector = simd::Vector<double>;
 constexpr Index kBits = 4, kEntries = 16, kTables = 16;
 constexpr Index kWidth = simd::kLanes<double>, kStrip = 16, kVectors = kStrip / kWidth;
 
-void copy_series(const void* source, Index count, void* target) {
+void copy_part(const void* source, Index count, void* target) {
   if (count == kStrip) {  // a known size compiles to a few moves
     std::memcpy(target, source, kStrip * sizeof(double));
   } else {
@@ -34,7 +34,7 @@ void copy_strip(Array2<const double> terms, Index first_block, Index first_serie
   if (blocks < kBits * kTables || count < kStrip)
     std::fill_n(strip, kBits * kTables * kVectors, Vector{});
   for (Index block = 0; block < blocks; ++block) {
-    copy_series(&terms(first_block + block, first_series), count, strip + block * kVectors);
+    copy_part(&terms(first_block + block, first_series), count, strip + block * kVectors);
   }
 }
 
@@ -107,7 +107,7 @@ void sum_with_signs(std::int64_t seed, Index first_draw, Array2<const double> te
     }
     const Index count = std::min(kStrip, out.cols() - first);
     for (Index draw = 0; draw < draws; ++draw) {
-      copy_series(&sums[draw * kVectors], count, &out(draw, first));
+      copy_part(&sums[draw * kVectors], count, &out(draw, first));
     }
   }
 }
@@ -151,9 +151,8 @@ void tally_draws(Array2<const double> draws, Array1<const double> thresholds, bo
       simd::store(count + j, simd::load(count + j) + hits);
       running = simd::max(value, running);  // the second, if either is NaN
     }
-    double lanes[kWidth];
-    simd::store(lanes, running);
-    double largest = *std::max_element(lanes, lanes + kWidth);
+    double largest =
+        simd::reduce<double>(running, [](Vector a, Vector b) { return simd::max(a, b); });
     for (Index j = whole; j < candidates; ++j) {
       const double value = std::max(values[j], values[j] * mirror);
       count[j] += value >= thresholds[j];

@@ -14,6 +14,7 @@ from factorkit.pricing.studies import (
 from factorkit.pricing.time_series.compare_models import ModelComparison, compare_models
 from factorkit.pricing.time_series.factor_model import FactorModel, factor_model
 from factorkit.pricing.time_series.grs import GRS
+from factorkit.pricing.time_series.out_of_sample import OutOfSample, predict_out_of_sample
 from factorkit.pricing.time_series.pca import PrincipalComponents, pca
 from factorkit.pricing.time_series.two_pass import TwoPass, two_pass
 
@@ -24,6 +25,7 @@ __all__ = [
     "BiasStudy",
     "FactorModel",
     "ModelComparison",
+    "OutOfSample",
     "PortfolioSort",
     "PrincipalComponents",
     "SortGrid",
@@ -37,6 +39,7 @@ __all__ = [
     "observability_returns",
     "pca",
     "portfolio_sort",
+    "predict_out_of_sample",
     "selection_bias_ipca",
     "selection_bias_sorts",
     "sort_grid",

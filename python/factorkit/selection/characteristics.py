@@ -117,7 +117,7 @@ def select_characteristics(
         weights=weights,
         groups=list(dict.fromkeys(groups)),
         fills=fills,
-        vet_later=True,
+        vet_later=not held,  # beside other columns, a candidate is read only where they are known
         allow_lookahead=allow_lookahead,
     )
     given, pairs = sample.count_returns()

@@ -150,13 +150,8 @@ def _dates_with_candidates(candidates: Floats, notes: Notes) -> Bools | slice:
     used = np.count_nonzero(~np.isnan(candidates), axis=1) > 0
     if used.all() or not used.any():
         return slice(None)
-    notes.append(
-        Note(
-            f"{np.count_nonzero(~used):,} dates have no candidate and were dropped.",
-            "periods-skipped",
-            np.count_nonzero(~used),
-        )
-    )
+    text = f"{np.count_nonzero(~used):,} dates have no candidate and were dropped."
+    notes.append(Note(text, "periods-skipped", np.count_nonzero(~used)))
     return used
 
 
@@ -168,13 +163,8 @@ def _summed_shares(market_values: Floats, present: Bools, notes: Notes) -> Float
         )
     unknown = np.isnan(market_values)
     if gaps := np.count_nonzero(unknown & present):
-        notes.append(
-            Note(
-                f"{gaps:,} returns have no market value and add nothing to a weight.",
-                "no-weight",
-                gaps,
-            )
-        )
+        text = f"{gaps:,} returns have no market value and add nothing to a weight."
+        notes.append(Note(text, "no-weight", gaps))
     by_date = rescaled(np.where(present & ~unknown, market_values, 0.0).T)[0]
     if not by_date.any():
         raise InputError("weights has no positive value on a date with a return. Check its dates.")
@@ -201,13 +191,8 @@ class _PanelDesign:
                 f"There are too few dates to test: {rows.sum()} have {short}, and "
                 f"min_observations={self.assets.min_observations}."
             )
-        this.notes.append(
-            Note(
-                f"With {short} in the model, {lost:,} dates were dropped for its gaps.",
-                "periods-skipped",
-                lost,
-            )
-        )
+        text = f"With {short} in the model, {lost:,} dates were dropped for its gaps."
+        this.notes.append(Note(text, "periods-skipped", lost))
         returns = self.returns[rows]
         present = np.ones(returns.shape, bool) if self.present is None else self.present[rows]
         options = self.assets.statistic, self.assets.weights, self.assets.min_observations
@@ -275,16 +260,12 @@ class _PanelDesign:
             }
             cleared = (gains > 0) & (luck.adjusted_pvalues <= lean.alpha)
             if refused := this.named(cleared & (columns["adjusted_pvalue"] > lean.alpha)):
-                this.notes.append(
-                    Note(
-                        f"With {len(this.held)} in the model, {some(refused)} cleared the hurdle "
-                        "but showed no premium or no loadings (columns `premium_pvalue`, "
-                        "`loadings_pvalue`).",
-                        "no-premium-or-loadings",
-                        len(refused),
-                        refused,
-                    )
+                text = (
+                    f"With {len(this.held)} in the model, {some(refused)} cleared the hurdle "
+                    "but showed no premium or no loadings (columns `premium_pvalue`, "
+                    "`loadings_pvalue`)."
                 )
+                this.notes.append(Note(text, "no-premium-or-loadings", len(refused), refused))
         name = f"fall in the {self.assets.statistic} scaled intercept"
 
         def mean_r_squared(position: int) -> float:
@@ -307,10 +288,5 @@ class _PanelDesign:
         if not self.assets.weights[counted].any():
             raise Untestable(f"No asset can be used: each has {causes}, or no weight.")
         if not counted.all():
-            notes.append(
-                Note(
-                    f"{np.count_nonzero(~counted):,} assets do not count, for {causes}.",
-                    "assets-dropped",
-                    np.count_nonzero(~counted),
-                )
-            )
+            text = f"{np.count_nonzero(~counted):,} assets do not count, for {causes}."
+            notes.append(Note(text, "assets-dropped", np.count_nonzero(~counted)))

@@ -132,13 +132,8 @@ def select_predictors(
     if present is not None or horizon > 1:
         usable &= ~np.isnan(np.fmax.reduce(summed, axis=1))[rows]
     if lost := len(rows) - np.count_nonzero(usable):
-        notes.append(
-            Note(
-                f"{lost:,} dates lack the return or every lagged predictor and were dropped.",
-                "periods-skipped",
-                lost,
-            )
-        )
+        text = f"{lost:,} dates lack the return or every lagged predictor and were dropped."
+        notes.append(Note(text, "periods-skipped", lost))
     taken = _as_slice(rows[usable])
     with np.errstate(over="ignore"):
         units = return_size / sizes
@@ -203,13 +198,8 @@ class _PredictiveDesign:
         model, raw, returns = model[rows], raw[rows], self.returns[rows]
         if len(raw) < len(complete):
             lost = len(complete) - len(raw)
-            this.notes.append(
-                Note(
-                    f"{lost:,} dates were dropped for gaps in a selected predictor.",
-                    "periods-skipped",
-                    lost,
-                )
-            )
+            text = f"{lost:,} dates were dropped for gaps in a selected predictor."
+            this.notes.append(Note(text, "periods-skipped", lost))
         if len(raw) < FEWEST_DATES + len(this.held):
             raise Untestable(
                 f"There are too few dates to test: {len(raw)} have the return and the lagged "
@@ -248,15 +238,11 @@ class _PredictiveDesign:
                 partial, unsummed, model_errors[:, 0], present, model, self.lead
             )
             if suspects := this.named(np.abs(bias) > NOTABLE_BIAS):
-                this.notes.append(
-                    Note(
-                        f"{some(suspects)} may be persistent, with shocks that move with the "
-                        "return. The test allows for the bias that this can cause (column `bias`).",
-                        "persistent-predictor",
-                        len(suspects),
-                        suspects,
-                    )
+                text = (
+                    f"{some(suspects)} may be persistent, with shocks that move with the "
+                    "return. The test allows for the bias that this can cause (column `bias`)."
                 )
+                this.notes.append(Note(text, "persistent-predictor", len(suspects), suspects))
             variance = understatement(scores, partial, errors, model, resampling)
             test = score_test(scores, resampling, self.bootstrap, Allowance(variance, bias))
             luck, name = test.run(self.bootstrap), "score t-ratio"

@@ -165,13 +165,11 @@ def screen_factors(
     estimates = mean_errors(gains[:, means.tested], choice, wide.ordinals)
     tstats = estimates.tstats
     if not choice.is_long_run and (rho := scores.autocorrelations.mean()) > NOTABLE_AUTOCORRELATION:
-        notes.append(
-            Note(
-                f"The mean autocorrelation is {rho:.2f}. Romano-Wolf, the Reality Check and SPA "
-                "allow for it; tstat and the closed-form methods do so only with hac_lags=.",
-                "autocorrelated",
-            )
+        text = (
+            f"The mean autocorrelation is {rho:.2f}. Romano-Wolf, the Reality Check and SPA "
+            "allow for it; tstat and the closed-form methods do so only with hac_lags=."
         )
+        notes.append(Note(text, "autocorrelated"))
     sides = 2 if bootstrap.two_sided else 1
     pvalues = sides * _upper_tail(bootstrap.oriented(tstats), scores.dates)
     methods = {"pvalue": (pvalues, alpha), **closed_form(pvalues, alpha)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -165,14 +165,8 @@ def shrinkage_report(
             f"from {wide.index[0]} to {wide.index[-1]}: end the sample within that."
         )
     if not usable.all():
-        notes.append(
-            Note(
-                f"Left out, with under {FEWEST_DATES} dates in sample: {some(factors[~usable])}.",
-                "not-tested",
-                np.count_nonzero(~usable),
-                factors[~usable],
-            )
-        )
+        text = f"Left out, with under {FEWEST_DATES} dates in sample: {some(factors[~usable])}."
+        notes.append(Note(text, "not-tested", np.count_nonzero(~usable), factors[~usable]))
     factors, sizes, comparable = factors[usable], sizes[usable], comparable[usable]
     signs = np.where(periods[0][0].sum(axis=0)[usable] < 0, -1.0, 1.0)
     values = np.array([series[:, usable] * signs for series, _ in periods])
@@ -245,9 +239,7 @@ def _chosen(
         if unknown := [name for name in names if name not in factors]:
             raise InputError(f"selected names {some(unknown)}, with no sample in the table.")
         return factors.isin(names)
-    flips = Bootstrap(
-        bootstrap.scheduler, bootstrap.draws, bootstrap.alpha, "signs", None, bootstrap.seed
-    )
+    flips = replace(bootstrap, scheme="signs", block_length=None)
     means = MeanTest.prepare(sample, factors.tolist(), flips, notes)
     chosen = np.zeros(len(factors), bool)
     chosen[means.tested] = romano_wolf(means.test, flips)[0] <= flips.alpha

@@ -57,14 +57,14 @@ class Round:
         return slice(None) if kept.all() else kept
 
 
-def scheme_for(recipe: str, scheme: str | None, classic: str = "iid") -> str:
+def scheme_for(recipe: str, scheme: str | None) -> str:
     check_option("recipe", recipe, ("default", "classic"))
     if recipe == "classic" and scheme == "signs":
         raise InputError(
             "The classic recipe resamples dates. Pass scheme='iid', 'block' or 'stationary'."
         )
     if scheme is None:
-        return "signs" if recipe == "default" else classic
+        return "signs" if recipe == "default" else "iid"
     return scheme
 
 

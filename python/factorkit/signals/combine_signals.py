@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Executor
+from itertools import pairwise
 from typing import Any, Unpack, get_args
 
 import numpy as np
@@ -118,8 +119,9 @@ def combine_signals(
         allow_lookahead=allow_lookahead,
     )
     shared: dict[str, Any] = {"lag": lag, "allow_lookahead": allow_lookahead}
-    with JobProgress("Blending", {"fits": 1, "selection": 4 * select}, progress) as job:
-        with job.stage("fits"):
+    stages = {"periods": 1, "selection": 4 * select, "ranks": 0.2}
+    with JobProgress("Blending", stages, progress) as job:
+        with job.stage("periods"):
             # Where signals are selected, this pass only finds when forecasts can begin.
             first = BlendRecipe("ridge", window, recipe.min_periods, 1.0) if select else recipe
             found = walk_forward(sample, names, first, scheduler)
@@ -130,22 +132,36 @@ def combine_signals(
                 options = shared | {"fills": fills, "seed": seed}
                 kept = with_selection(sample, found, recipe, scheduler, options)
 
-    forecasts, record = panel.to_input_order(found.values), inherited_record(panel, names)
-    extended = panel.with_columns({name: forecasts}, records={name: record})
-    shared["universe"], tested = universe, made & (sample.return_periods >= 0)
-    dates, ordinals = sample.timeline(tested)
-    ranked = information(Sample(extended, returns, [name], **shared), [name], Scheduler(threads))
-    fits = single_slopes(sample.y, [found.values], panel.offsets)
-    columns = {"ic": ranked.ic[tested, 0], "forecast_slope": fits.slopes[tested, 0]}
-    history = pd.DataFrame(columns, dates)
+        tested = made & (sample.return_periods >= 0)
+        (dates, ordinals), notes, labels = (
+            sample.timeline(tested),
+            sample.notes,
+            signal_index(names),
+        )
+        slopes = pd.DataFrame(found.slopes[made], panel.periods[made], labels)
+        penalties = pd.Series(found.penalties[made], slopes.index, name="penalty")
+        calibration = single_slopes(sample.y, [found.values], panel.offsets).slopes[tested, 0]
+        r_squared, settings = _r_squared(sample, found.values), sample.facts(dates)
+        forecasts = panel.to_input_order(found.values)
+        del sample, found  # the studies below make their own copies of the returns
+
+        forecasts.flags.writeable = False  # so that the panel need not copy it
+        records = {name: inherited_record(panel, names)}
+        extended, shared["universe"] = (
+            panel.with_columns({name: forecasts}, records=records),
+            universe,
+        )
+        with job.stage("ranks"):
+            ic = information(Sample(extended, returns, [name], **shared), [name], scheduler).ic
+    history = pd.DataFrame({"ic": ic[tested, 0], "forecast_slope": calibration}, dates)
     shared |= {"bins": bins, "weights": weights, "cap": cap, "breakpoints": breakpoints}
     shared |= {"band": band, "cost": cost, "factors": factors, "percent": percent, **errors}
-    if sort := _backtest(extended, returns, name, shared, sample.notes):
+    if sort := _backtest(extended, returns, name, shared, notes):
         history.insert(0, "spread", sort.spread)
         if cost is not None:
             history.insert(1, "net_spread", sort.net_spread)
     means = mean_errors(history.to_numpy(), choice, ordinals)
-    settings = sample.facts(dates) | {
+    settings |= {
         "Method": _describe(recipe, select),
         "Signals": some(names, 10),
         "Portfolios": f"the last of {len(cuts) + 1} less the first",
@@ -153,22 +169,18 @@ def combine_signals(
     }
     if cost is not None:
         settings["Cost"] = f"{cost}, one way"
-    labels, penalties = (
-        signal_index(names),
-        pd.Series(found.penalties, panel.periods, name="penalty"),
-    )
     return SignalBlend(
-        forecasts=pd.Series(forecasts, panel.index, name=name),
+        forecasts=pd.Series(forecasts, panel.index, name=name, copy=True),
         panel=extended,
-        slopes=pd.DataFrame(found.slopes[made], panel.periods[made], labels),
-        penalties=penalties[made] if method in POOLED else None,
+        slopes=slopes,
+        penalties=penalties if method in POOLED else None,
         selected=None if kept is None else kept.set_axis(labels, axis=1),
         history=history,
-        r_squared=_r_squared(sample, found.values),
+        r_squared=r_squared,
         sort=sort,
         percent=bool(percent) or returns_in_percent(panel, returns),
         settings=settings,
-        notes=tuple(dict.fromkeys(sample.notes)),
+        notes=tuple(dict.fromkeys(notes)),
         _means=means,
     )
 
@@ -251,11 +263,10 @@ def _about_latest(sample: Sample, names: list[Hashable]) -> Iterator[Note]:
 
 def _r_squared(sample: Sample, forecasts: Floats) -> float:
     """Against a forecast of no difference between stocks, with both centred in each period."""
-    both = ~np.isnan(sample.y + forecasts)
-    periods = sample.panel.period_codes()[both]
-    counts = np.maximum(np.bincount(periods), 1)
-    y, f = (
-        v[both] - (np.bincount(periods, v[both]) / counts)[periods] for v in (sample.y, forecasts)
-    )
-    total = np.square(y).sum()
-    return float((f * (2 * y - f)).sum() / total) if total > 0 else np.nan
+    gain = total = 0.0
+    for start, stop in pairwise(sample.offsets.tolist()):
+        y, f = sample.y[start:stop], forecasts[start:stop]
+        if (both := ~np.isnan(y + f)).any():
+            y, f = (own - own.mean() for own in (y[both], f[both]))
+            gain, total = gain + (f * (2 * y - f)).sum(), total + np.square(y).sum()
+    return float(gain / total) if total > 0 else np.nan

@@ -1,6 +1,6 @@
 """Signals with the part that industry, size and the like explain taken out."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -20,20 +20,23 @@ ROUNDING = 1e-11  # of a value's size; left as it is, such dust would be ranked
 
 
 def _residuals(
-    y: Floats, x: Floats, groups: Ints, count: int, weights: Floats | None, offsets: Ints
-) -> Floats:
-    """Of one column, period by period; missing where the fit is exact by construction."""
-    fit = least_squares(
-        x, y, weights=weights, offsets=offsets, groups=groups, group_count=count, intercept=True
+    targets: Floats, x: Floats, groups: Ints, count: int, weights: Floats | None, offsets: Ints
+) -> Iterator[Floats]:
+    """Of each target, period by period; missing where the fit is exact by construction."""
+    spans = [slice(*ends) for ends in pairwise(offsets.tolist())]
+    cells = np.where(
+        groups < 0, -1, groups + count * np.arange(len(spans)).repeat(np.diff(offsets))
     )
-    slopes = np.nan_to_num(fit.params)
-    out = np.full(len(y), np.nan)
-    for period, (first, last) in enumerate(pairwise(offsets.tolist())):
-        if fit.nobs[period] > fit.rank[period]:
-            levels = np.append(fit.effects[period], np.nan).take(groups[first:last])
-            out[first:last] = y[first:last] - levels - slopes[period] @ x[:, first:last]
-    out[np.abs(out) <= ROUNDING * np.abs(y)] = 0.0
-    return out
+    for y in targets:
+        fit = least_squares(
+            x, y, weights=weights, offsets=offsets, groups=groups, group_count=count
+        )
+        levels = np.where((fit.nobs > fit.rank)[:, None], fit.effects, np.nan)
+        out = y - np.append(levels, np.nan).take(cells)
+        for slopes, rows in zip(np.nan_to_num(fit.params), spans, strict=True):
+            out[rows] -= np.dot(slopes, x[:, rows])
+        out[np.abs(out) <= ROUNDING * np.abs(y)] = 0.0
+        yield out
 
 
 def neutralize(
@@ -92,10 +95,11 @@ def neutralize(
         x = np.vstack([controls.read(first, last), *dummies])
         offsets = panel.offsets[first : last + 1] - rows.start
         mass, lost = None if masses is None else masses[rows], 0
-        for column, y in zip(out, targets.read(first, last), strict=True):
-            residuals = _residuals(y, x, groups[rows], len(levels), mass, offsets)
-            column[panel.order[rows]] = residuals
-            lost += int(np.count_nonzero(np.isnan(residuals) & ~np.isnan(y)))
+        values, places = targets.read(first, last), panel.order[rows].astype(np.intp)
+        found = _residuals(values, x, groups[rows], len(levels), mass, offsets)
+        for column, y, residuals in zip(out, values, found, strict=True):
+            column[places] = residuals
+            lost += int(np.count_nonzero(np.isnan(residuals)) - np.count_nonzero(np.isnan(y)))
         return lost
 
     tasks = targets.spans(CELLS_PER_TASK * max(len(names), 1) // (width + 1))

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -123,7 +124,7 @@ def _factor_covariance(factors: Floats) -> Floats:
 
 
 def _period_counts(rows: Bools, offsets: Ints) -> Ints:
-    return np.diff(np.flatnonzero(rows).searchsorted(offsets))
+    return np.array([np.count_nonzero(rows[a:b]) for a, b in pairwise(offsets.tolist())])
 
 
 def _estimate(
@@ -144,14 +145,17 @@ def _estimate(
     )
     sample.note_coverage(_period_counts(fits.described, offsets), counts, enough)
     usable &= enough.repeat(np.diff(offsets))
-    y = np.where(usable, y, np.nan)
     fits.residuals[~usable] = np.nan
     if weights is None and variances != "equal":
         full = variances == "full"
         weights = regression_weights(sample.panel, fits.residuals, full, *rule, sample.notes)
+        del fits
         fits = source.fit(y, weights, scheduler)
-    source.blank_confounded(fits.factors, y, enough)
-    return fits, np.where(usable, 1.0 if weights is None else weights, np.nan), enough
+        fits.residuals[~usable] = np.nan
+    else:
+        weights = np.where(usable, 1.0 if weights is None else weights, np.nan)
+    source.blank_confounded(fits.factors, y, usable, enough)
+    return fits, weights, enough
 
 
 @takes_error_options

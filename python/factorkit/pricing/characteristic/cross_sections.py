@@ -1,6 +1,7 @@
 """The regressions of a fundamental factor model, a block of periods at a time."""
 
 from collections.abc import Hashable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from factorkit._checks import check_memory
 from factorkit._kernels import Scheduler
-from factorkit._typing import Bools, Floats, Ints
+from factorkit._typing import Bools, Floats
 from factorkit.errors import InputError
 from factorkit.inference import Category
 from factorkit.inference.estimates import INTERCEPT
@@ -41,7 +42,7 @@ def _styles(block: Block, width: int) -> tuple[Floats, Bools]:
     x = np.vstack([x[:width], *dummies])
     for rows in block.spans():  # centred, so that the market is still that of all stocks
         if (inside := described[rows]).any():
-            x[width:, rows] -= x[width:, rows][:, inside].mean(axis=1, keepdims=True)
+            x[width:, rows] -= (x[width:, rows] @ inside / np.count_nonzero(inside))[:, None]
     return x, described
 
 
@@ -120,24 +121,33 @@ class Exposures(NamedTuple):
         return block.rows, np.vstack([constants, _styles(block, len(self.names))[0]])
 
     def fit(self, y: Floats, weights: Floats | None, scheduler: Scheduler) -> FactorFits:
+        blocks = self.sample.blocks(cells=CELLS_PER_TASK)
         tasks = [
             (b, y[b.rows], None if weights is None else weights[b.rows], self.names, self.groups)
-            for b in self.sample.blocks(cells=CELLS_PER_TASK)
+            for b in blocks
         ]
         answers = scheduler.map(_fit_block, tasks, seconds_each=3e-3, label="Periods")
-        return FactorFits(*map(np.concatenate, zip(*answers, strict=True)))
+        periods, width = len(self.sample.panel.periods), self.groups + len(self.names)
+        fits = FactorFits(
+            np.empty((periods, width)), np.empty(periods), np.empty(len(y)), np.empty(len(y), bool)
+        )
+        for own, block in zip(answers, blocks, strict=True):
+            fits.factors[block.periods], fits.r_squared[block.periods] = own.factors, own.r_squared
+            fits.residuals[block.rows], fits.described[block.rows] = own.residuals, own.described
+        return fits
 
     def industry_shares(self, sizes: np.ndarray) -> Floats:
         """Periods by constants; `sizes` is 0 for a row that does not count."""
-        panel, count = self.sample.panel, self.groups
         if self.industry is None:
-            return np.ones((len(panel.periods), count))
-        cells: Ints = panel.period_codes() * np.int64(count) + np.maximum(self.industry.codes, 0)
-        totals = np.bincount(cells, sizes, len(panel.periods) * count).reshape(-1, count)
+            return np.ones((len(self.sample.panel.periods), self.groups))
+        codes, spans = self.industry.codes, pairwise(self.sample.offsets.tolist())
+        totals = np.array(
+            [np.bincount(codes[a:b] + 1, sizes[a:b], self.groups + 1)[1:] for a, b in spans]
+        )
         sums = totals.sum(axis=1, keepdims=True)
         return totals / np.where(sums > 0, sums, np.nan)
 
-    def blank_confounded(self, factors: Floats, y: Floats, fitted: Bools) -> None:
+    def blank_confounded(self, factors: Floats, y: Floats, usable: Bools, fitted: Bools) -> None:
         """Where a style was dropped, the factors that took up its effect are unknown too."""
         styles, count = len(self.names), self.groups
         dropped = np.isnan(factors[:, count:])
@@ -154,6 +164,7 @@ class Exposures(NamedTuple):
         for period in np.flatnonzero(fitted & dropped.any(axis=1)).tolist():
             block = self.sample.block(period, period + 1, self.names)
             codes = block.groups[: len(levels)]
-            alone = PeriodBlock(y[block.rows], block.matrix(), codes, None, block.offsets)
+            own = np.where(usable[block.rows], y[block.rows], np.nan)
+            alone = PeriodBlock(own, block.matrix(), codes, None, block.offsets)
             fits, _ = fit_periods(alone, layout, None, "", Scheduler(1))
             factors[period, np.isnan(fits.params[0])] = np.nan

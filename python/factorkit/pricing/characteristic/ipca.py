@@ -21,6 +21,7 @@ from factorkit._kernels import Scheduler, single_threaded_blas
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.inference import ErrorOptions, Errors, read_errors, takes_error_options
+from factorkit.inference.estimates import INTERCEPT
 from factorkit.panel import Panel
 from factorkit.pricing.characteristic.alternation import (
     PeriodMoments,
@@ -100,7 +101,7 @@ class IPCA(Result):
     counts: pd.Series
     iterations: int
     notes: tuple[str, ...]
-    _sample: ManagedReturns
+    _managed: ManagedReturns
     _max_iterations: int
     _errors: Errors
 
@@ -114,7 +115,7 @@ class IPCA(Result):
         """
         names, count = self.gamma.index, self.gamma.shape[1]
         return out_of_sample(
-            self._sample,
+            self._managed,
             names,
             count,
             train,
@@ -125,7 +126,7 @@ class IPCA(Result):
         )
 
     def _premia(self) -> pd.DataFrame:
-        values, timeline = self.factors.to_numpy(), self._sample.timeline
+        values, timeline = self.factors.to_numpy(), self._managed.timeline
         return performance(values, self.factors.columns, timeline, errors=self._errors)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
@@ -133,7 +134,7 @@ class IPCA(Result):
         return tidy_performance(self._premia(), level)
 
     def summary(self) -> Summary:
-        facts = self._sample.facts | {
+        facts = self._managed.facts | {
             "Rows": self.nobs,
             "Periods": len(self.factors),
             "Total R²": self.total_r2,
@@ -142,7 +143,7 @@ class IPCA(Result):
         }
         premia = self._premia()
         tables = {"Gamma": self.gamma, "Factors, in sample": premia}
-        facts |= self._sample.timeline.conventions(premia)
+        facts |= self._managed.timeline.conventions(premia)
         return Summary("Instrumented principal components", facts, tables, self.notes)
 
     def plot(self, ax: Axes = None) -> Axes:
@@ -162,7 +163,7 @@ class _Fit(NamedTuple):
 
 
 def _estimate(
-    sample: ManagedReturns,
+    managed: ManagedReturns,
     fitted: PeriodMoments,
     names: pd.Index,
     count: int,
@@ -173,9 +174,9 @@ def _estimate(
     check_memory(32 * (count * len(names)) ** 2, "This IPCA", "Ask for fewer factors.")
     with single_threaded_blas():
         loadings, rounds, settled = fit_gamma(fitted, count, list(names), max_iterations)
-        values = factor_returns(sample.moments, loadings)
+        values = factor_returns(managed.moments, loadings)
         gamma, for_factors, for_weights = normalise(loadings, values[: len(fitted.rr)])
-    index = sample.timeline.index
+    index = managed.timeline.index
     if not settled:
         text = (
             f"With {count} factors the fit reached its best R², but other loadings reach it too, "
@@ -220,7 +221,7 @@ def training_periods(train: Any, periods: int) -> int:
 
 
 def out_of_sample(
-    sample: ManagedReturns,
+    managed: ManagedReturns,
     names: pd.Index,
     count: int,
     train: float,
@@ -230,14 +231,14 @@ def out_of_sample(
     notes: Notes,
 ) -> Tangency:
     check_option("window", window, WINDOWS)
-    index = sample.timeline.index
+    index = managed.timeline.index
     split = training_periods(train, len(index))
     if split <= count + 1:
         raise InputError(
             f"train={train} leaves {split} of {len(index):,} periods for {count} factors. Raise "
             "it, or ask for fewer factors."
         )
-    fit = _estimate(sample, sample.moments.first(split), names, count, max_iterations, notes)
+    fit = _estimate(managed, managed.moments.first(split), names, count, max_iterations, notes)
     values = fit.values
     weights = np.tile(_tangency_weights(values[:split]), (len(index), 1))
     if window != "fixed":
@@ -248,7 +249,7 @@ def out_of_sample(
     table = performance(
         np.where(np.column_stack([~later, later]), earned[:, None], np.nan),
         pd.Index(["in sample", "out of sample"]),
-        sample.timeline,
+        managed.timeline,
         errors=errors,
     )
     return Tangency(
@@ -258,14 +259,16 @@ def out_of_sample(
         in_sample_sharpe=float(table["sharpe"].iloc[0]),
         gamma=fit.gamma,
         factors=fit.factors,
-        total_r2=_r_squared(sample.moments, fit.loadings, np.where(later[:, None], values, np.nan)),
+        total_r2=_r_squared(
+            managed.moments, fit.loadings, np.where(later[:, None], values, np.nan)
+        ),
         table=table,
         settings={
-            **sample.facts,
+            **managed.facts,
             "Trained on": f"{index[0]} to {index[split - 1]}",
             "Factors": count,
             "Tangency weights": f"{window} window",
-            **sample.timeline.conventions(table),
+            **managed.timeline.conventions(table),
         },
         notes=tuple(dict.fromkeys(notes)),
     )
@@ -274,9 +277,9 @@ def out_of_sample(
 def instrument_labels(names: Sequence[Hashable], constant: bool) -> pd.Index:
     if not names:
         raise InputError("No characteristic was named. Give at least one column.")
-    if constant and "Intercept" in names:
-        raise InputError("'Intercept' names the constant. Rename that column.")
-    return pd.Index([*names, *["Intercept"] * constant], name="characteristic", tupleize_cols=False)
+    if constant and INTERCEPT in names:
+        raise InputError(f"{INTERCEPT!r} names the constant. Rename that column.")
+    return pd.Index([*names, *[INTERCEPT] * constant], name="characteristic", tupleize_cols=False)
 
 
 @takes_error_options
@@ -336,7 +339,7 @@ def ipca(
     labels = instrument_labels(names, constant)
     count = check_integer("factors", factors, 1, len(labels))
     check_integer("max_iterations", max_iterations, 1)
-    study = Sample(
+    sample = Sample(
         panel,
         returns,
         [*names, *filled],
@@ -347,22 +350,22 @@ def ipca(
         allow_lookahead=allow_lookahead,
     )
     scheduler = Scheduler(threads, executor, progress)
-    sample = collect_moments(
-        study, names, scheduler, fewest=count + 1, constant=constant, risk_free=risk_free
+    managed = collect_moments(
+        sample, names, scheduler, fewest=count + 1, constant=constant, risk_free=risk_free
     )
-    moments = sample.moments
-    fit = _estimate(sample, moments, labels, count, max_iterations, study.notes)
+    moments = managed.moments
+    fit = _estimate(managed, moments, labels, count, max_iterations, sample.notes)
     means = 0 * fit.values + mean_of_observed(fit.values)
     return IPCA(
         gamma=fit.gamma,
         factors=fit.factors,
         total_r2=_r_squared(moments, fit.loadings, fit.values),
         predictive_r2=_r_squared(moments, fit.loadings, means),
-        nobs=int(sample.counts.sum()),
-        counts=pd.Series(sample.counts, sample.timeline.index, name="stocks"),
+        nobs=int(managed.counts.sum()),
+        counts=pd.Series(managed.counts, managed.timeline.index, name="stocks"),
         iterations=fit.rounds,
-        notes=tuple(dict.fromkeys(study.notes)),
-        _sample=sample,
+        notes=tuple(dict.fromkeys(sample.notes)),
+        _managed=managed,
         _max_iterations=max_iterations,
         _errors=choice,
     )

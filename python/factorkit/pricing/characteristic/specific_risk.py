@@ -4,6 +4,7 @@ A stock with fewer than `min_history` residuals gets the median variance of the 
 gets less than `floor` times that median.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -53,30 +54,39 @@ class _History:
             notes.append(Note(text, "variance-floored", self.floored))
 
 
-def _observed(panel: Panel, residuals: Floats) -> tuple[Ints, Ints, Floats]:
-    rows = np.flatnonzero(~np.isnan(residuals))
-    return rows, panel.entity_codes.take(rows).astype(np.intp), residuals.take(rows)
+def _observed(panel: Panel, residuals: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
+    """For each period that has residuals: their rows, their stocks and themselves."""
+    for start, stop in pairwise(panel.offsets.tolist()):
+        if len(rows := start + np.flatnonzero(~np.isnan(residuals[start:stop]))):
+            yield rows, panel.entity_codes.take(rows).astype(np.intp), residuals.take(rows)
+
+
+def _whole_history(panel: Panel, residuals: Floats, min_history: int, floor: float) -> _History:
+    history = _History(len(panel.entities), min_history, floor)
+    for _, members, values in _observed(panel, residuals):
+        history.add(members, values)
+    return history
 
 
 def regression_weights(
     panel: Panel, residuals: Floats, full: bool, min_history: int, floor: float, notes: Notes
 ) -> Floats:
-    """Inverse variances by sorted row, from earlier periods' residuals or the `full` sample's."""
-    rows, members, values = _observed(panel, residuals)
+    """Inverse variances by sorted row, from earlier periods' residuals or the `full` sample's.
+
+    A row with no residual gets no weight.
+    """
     history = _History(len(panel.entities), min_history, floor)
     if full:
-        history.add(members, values)
+        history = _whole_history(panel, residuals, min_history, floor)
         text = "Weights use the full sample's residuals, so factor returns look ahead."
         notes.append(Note(text, "look-ahead"))
-    weights, plain = np.ones(len(panel)), 0
-    for start, stop in pairwise(np.unique(rows.searchsorted(panel.offsets)).tolist()):
-        variances = history.variances(members[start:stop])
-        if variances is None:
-            plain += 1
-        else:
-            weights[rows[start:stop]] = 1 / variances
+    weights, plain = np.full(len(panel), np.nan), 0
+    for rows, members, values in _observed(panel, residuals):
+        variances = history.variances(members)
+        weights[rows] = 1.0 if variances is None else 1 / variances
+        plain += variances is None
         if not full:
-            history.add(members[start:stop], values[start:stop])
+            history.add(members, values)
     if plain:
         text = f"{plain:,} periods had too little history for variances and use equal weights."
         notes.append(Note(text, "equal-weights", plain))
@@ -88,8 +98,7 @@ def final_variances(
     panel: Panel, residuals: Floats, members: Ints, min_history: int, floor: float, notes: Notes
 ) -> Floats:
     """The variances of `members` over the whole sample."""
-    history = _History(len(panel.entities), min_history, floor)
-    history.add(*_observed(panel, residuals)[1:])
+    history = _whole_history(panel, residuals, min_history, floor)
     longest = int(history.counts.take(members).max())
     if 2 <= longest < min_history:
         history.min_history = longest

@@ -107,7 +107,7 @@ def selection_bias_sorts(
 
     values = panel.source(signal, notes)
     for name in names:
-        label = "observed" if name is signal else f"+ {name}"
+        label = "observed" if name == signal else f"+ {name}"
         values = np.where(np.isnan(panel.stored(name, notes)), np.nan, values)
         try:
             record(label, sort(values))

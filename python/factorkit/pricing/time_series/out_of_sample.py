@@ -17,6 +17,7 @@ from factorkit.inference import (
     read_errors,
     takes_error_options,
 )
+from factorkit.pricing.performance import mean_of_observed
 from factorkit.pricing.time_series.rolling import rolling_fits
 from factorkit.sample.series import pair_series
 from factorkit.sample.universe import period_span
@@ -85,9 +86,7 @@ def _forecasts(y: Floats, x: Floats, starts: Ints, stops: Ints, fewest: int) -> 
 
 
 def _with_combination(values: Floats) -> Floats:
-    with np.errstate(invalid="ignore"):
-        means = np.nansum(values, axis=2) / np.count_nonzero(~np.isnan(values), axis=2)
-    return np.concatenate([values, means[:, :, None]], axis=2)
+    return np.concatenate([values, mean_of_observed(values, axis=2)[:, :, None]], axis=2)
 
 
 @takes_error_options
