@@ -226,8 +226,8 @@ void solve_least_squares(const std::vector<Array1<const double>>& x, Array2<cons
   Triangle triangle(k, m);
   Sample sample;
   std::vector<double> scales(width), floors(k), work(k), roots(kBlockRows);
-  const bool plain = m == 1 && !groups.size() && group_count <= 1;
-  NormalEquations quick(plain ? k : 0, group_count == 1);
+  const bool plain = m == 1 && (groups.size() || group_count <= 1);
+  NormalEquations quick(plain ? k : 0, plain ? group_count : 0);
   std::vector<const double*> columns(width);
   for (Index fit = 0; fit < fits; ++fit) {
     const Index start = offsets[fit], rows = offsets[fit + 1] - start;
@@ -235,12 +235,15 @@ void solve_least_squares(const std::vector<Array1<const double>>& x, Array2<cons
     const auto column = [&](Index c) { return (c < k ? x[c].data : y.row(c - k)) + start; };
     const auto centres = [&](Index c) { return means.row(fit) + c * group_count; };
     const double* given = weights.size() ? weights.data + start : nullptr;
+    const std::int32_t* codes = groups.size() ? groups.data + start : nullptr;
 
     for (Index c = 0; c < width; ++c) columns[c] = column(c);
-    if (plain && quick.fit(columns, given, rows, stopped)) {
+    if (plain && quick.fit(columns, given, codes, rows, stopped)) {
       counts[fit] = quick.count();
-      if (group_count) totals(fit, 0) = quick.total();
-      for (Index c = 0; group_count && c < width; ++c) *centres(c) = quick.mean(c);
+      for (Index g = 0; g < group_count; ++g) {
+        totals(fit, g) = quick.total(g);
+        for (Index c = 0; c < width; ++c) centres(c)[g] = quick.mean(c, g);
+      }
       norms(fit, 0, 0) = quick.total_norm();
       norms(fit, 1, 0) = quick.residual_norm();
       for (Index j = 0; j < k; ++j) {
@@ -250,7 +253,7 @@ void solve_least_squares(const std::vector<Array1<const double>>& x, Array2<cons
       continue;
     }
 
-    sample.start(rows, given, groups.size() ? groups.data + start : nullptr);
+    sample.start(rows, given, codes);
     for (Index c = 0; c < width; ++c) sample.skip_gaps(column(c));
     sample.finish(group_count);
     counts[fit] = sample.count;

@@ -14,33 +14,38 @@ namespace factorkit {
 // digits that collinearity costs, so `fit` declines wherever more than three would go.
 class NormalEquations {
  public:
-  NormalEquations(Index regressors, bool centred)
+  // Columns are centred within each of `group_count` groups, of which there may be none.
+  NormalEquations(Index regressors, Index group_count)
       : k_(regressors),
-        centred_(centred),
+        group_count_(group_count),
         stride_((regressors + 2 + kTile - 1) / kTile * kTile),
         origins_(k_ + 1),
         squares_(k_ + 1),
         gram_(stride_ * stride_),
+        sums_((k_ + 2) * group_count),
+        means_(group_count),
         inverse_((k_ + 1) * (k_ + 1)),
         block_(stride_ * kPitch, 0.0) {}
 
-  // `columns` are the regressors and then the response; `weights` may be null.
-  bool fit(const std::vector<const double*>& columns, const double* weights, Index rows,
-           const volatile std::uint8_t& stopped) {
+  // `columns` are the regressors and then the response; `weights` and `groups` may be null.
+  bool fit(const std::vector<const double*>& columns, const double* weights,
+           const std::int32_t* groups, Index rows, const volatile std::uint8_t& stopped) {
     const auto counts = [&](Index i) {
-      return (!weights || weights[i] > 0) &&
+      return (!weights || weights[i] > 0) && (!groups || groups[i] >= 0) &&
              std::all_of(columns.begin(), columns.end(), [i](auto c) { return c[i] == c[i]; });
     };
     Index anchor = 0;
     while (anchor < rows && !counts(anchor)) ++anchor;
     if (rows - anchor <= k_ + 1) return false;
-    for (Index c = 0; c <= k_; ++c) origins_[c] = centred_ ? columns[c][anchor] : 0.0;
+    for (Index c = 0; c <= k_; ++c) origins_[c] = group_count_ ? columns[c][anchor] : 0.0;
     std::fill(gram_.begin(), gram_.end(), 0.0);
+    std::fill(sums_.begin(), sums_.end(), 0.0);
     count_ = 0;
     for (Index first = anchor; first < rows; first += kRows) {
       if (stopped) return false;
       const Index length = std::min(kRows, rows - first);
-      load(columns, weights, first, length);
+      load(columns, weights, groups, first, length);
+      if (groups) add_to_groups(groups + first, length);
       for (Index a = 0; a < stride_; a += kTile) {
         add_tile<true, kTile>(a, a, length);
         for (Index b = a + kTile; b < k_ + 2; b += kTile) {
@@ -58,12 +63,16 @@ class NormalEquations {
         if (columns[c][i] != origins_[c] && counts(i)) return false;
       }
     }
+    if (group_count_ && !groups) std::copy_n(gram_.begin(), k_ + 2, sums_.begin());
     return factor() && invert();
   }
 
   Index count() const { return static_cast<Index>(count_); }
-  double total() const { return gram_[0]; }
-  double mean(Index c) const { return origins_[c] + gram_[c + 1] / total(); }
+  double total(Index group) const { return sums_[group]; }
+  double mean(Index c, Index group) const {
+    if (total(group) == 0) return kMissing;
+    return origins_[c] + sums_[(c + 1) * group_count_ + group] / total(group);
+  }
   double total_norm() const { return total_norm_; }
   double residual_norm() const { return gram_[(k_ + 1) * stride_ + k_ + 1]; }
   double root(Index i, Index j) const { return inverse_[i * (k_ + 1) + j]; }
@@ -77,18 +86,20 @@ class NormalEquations {
   static constexpr double kMostInflation = 1e3, kSmallest = 1e-200, kLargest = 1e200;
   static constexpr double kLeastSpread = 1e-10;  // of a column's size, well above rounding noise
 
+  double total() const { return gram_[0]; }
   double& gram(Index a, Index b) { return gram_[a * stride_ + b]; }
   double* block(Index c) { return block_.data() + c * kPitch; }
 
   // Fills the block with the roots of the weights, 0 for a row with a gap, and with the columns
   // less their origins times those.
   FACTORKIT_HOT void load(const std::vector<const double*>& columns, const double* weights,
-                          Index first, Index length) {
+                          const std::int32_t* groups, Index first, Index length) {
     double* roots = block(0);
     std::fill_n(roots, length, 1.0);
     for (Index i = 0; weights && i < length; ++i) {
       roots[i] = weights[first + i] > 0 ? std::sqrt(weights[first + i]) : 0.0;
     }
+    for (Index i = 0; groups && i < length; ++i) roots[i] = groups[first + i] < 0 ? 0.0 : roots[i];
     const Index whole = length - length % kLanes, padded = simd::round_up(length, kLanes);
     std::fill(roots + length, roots + padded, 0.0);
     simd::Doubles flaws{};  // NaN if any value is
@@ -104,7 +115,7 @@ class NormalEquations {
       for (Index i = whole; i < padded; ++i) out[i] = i < length ? column[i] - origin : 0.0;
       flaws += sums[0] + sums[1] + (whole < padded ? simd::load(out + whole) : simd::Doubles{});
     }
-    if (weights || std::isnan(simd::sum<double>(flaws))) return weigh(padded);
+    if (weights || groups || std::isnan(simd::sum<double>(flaws))) return weigh(padded);
     count_ += static_cast<double>(length);
   }
 
@@ -125,6 +136,18 @@ class NormalEquations {
       }
     }
     count_ += simd::sum<double>(counted);
+  }
+
+  void add_to_groups(const std::int32_t* groups, Index length) {
+    const double* roots = block(0);
+    const Index end = k_ + 2, count = group_count_;
+    for (Index i = 0; i < length; ++i) {
+      if (!(roots[i] > 0)) continue;
+      require(groups[i] < count, "a group's code is out of range");
+      double* sums = sums_.data() + groups[i];
+      const double root = roots[i];
+      for (Index c = 0; c < end; ++c) sums[c * count] += root * roots[c * kPitch + i];
+    }
   }
 
   template <bool Diagonal, Index Width>
@@ -157,8 +180,9 @@ class NormalEquations {
     for (Index a = 1; a < end; ++a) {
       const double square = squares_[a - 1] = gram(a, a);
       if (!(square < kLargest && (square > kSmallest || (square == 0 && a <= k_)))) return false;
-      const double mean = centred_ ? gram(0, a) / total() : 0.0;
-      for (Index b = a; b < end; ++b) gram(a, b) -= mean * gram(0, b);
+      const auto sums = [&](Index c) { return sums_.data() + c * group_count_; };
+      for (Index g = 0; g < group_count_; ++g) means_[g] = total(g) > 0 ? sums(a)[g] / total(g) : 0;
+      for (Index b = a; b < end; ++b) gram(a, b) -= simd::dot(means_.data(), sums(b), group_count_);
     }
     total_norm_ = std::sqrt(gram(end - 1, end - 1));
     for (Index a = 1; a < end; ++a) {
@@ -197,11 +221,11 @@ class NormalEquations {
     return true;
   }
 
-  Index k_;
-  bool centred_;
-  Index stride_;
+  Index k_, group_count_, stride_;
   double count_ = 0, total_norm_ = 0;
-  std::vector<double> origins_, squares_, gram_, inverse_;
+  std::vector<double> origins_, squares_, gram_;
+  std::vector<double> sums_, means_;  // by group: of [1 x y], and of the column being centred
+  std::vector<double> inverse_;
   simd::Buffer<double> block_;
 };
 

@@ -297,6 +297,20 @@ def test_fills_go_to_an_executor_with_equal_results(method):
             assert here.tidy().equals(there.tidy())
 
 
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("method", ["ls", "mopt"])
+def test_slopes_beside_a_control_that_is_mostly_missing(method):
+    rng, rows = np.random.default_rng(0), 5 * 300
+    frame = pd.DataFrame(rng.normal(size=(rows, 3)), columns=["ret", "a", "c"])
+    frame["t"], frame["id"] = np.divmod(rng.permutation(rows), 300)
+    frame.loc[(rng.random(rows) < 0.7) | (frame["t"] == 2), "c"] = np.nan
+    frame.loc[rng.random(rows) < 0.2, "a"] = np.nan
+    panel = fk.impute(fk.Panel(frame, entity="id", time="t"), ["a"], method="median").panel
+    found = sample_slopes(Sample(panel, "ret", ["a", "c"], lag=1), ["a"], ["c"], method).slopes
+    fit = fk.fama_macbeth(panel, "ret", ["c", "a"], lag=1, method=method)
+    assert_allclose(found[:, 0], fit.period_params["a"].reindex(range(1, 6)), rtol=1e-6)
+
+
 def test_gap_returns():
     y, filled = np.array([1, 3, 8, np.nan, 5, 7]), np.array([0, 0, 1, 1, 0, 0], bool)
     offsets, weights = np.array([0, 4, 6]), np.array([3.0, 1, 4, 9, 1, 1])

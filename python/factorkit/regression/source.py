@@ -1,6 +1,7 @@
 """A plain table or a Panel, as the one kind of thing that regressions read columns from."""
 
-from collections.abc import Callable, Hashable, Mapping
+import sys
+from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -50,12 +51,24 @@ class ColumnSource:
         self.universe, self.is_new = "", is_new
         self.order = self.panel.order if self.panel is not None and by_period else None
         self.used: dict[Hashable, None] = {}
-        self.table = as_frame(data, copy=False) if self.panel is None else self.panel
-        self.index = self.table.index
+        # Of a polars frame, only the columns that the model names are converted.
+        polars = sys.modules.get("polars")
+        self._is_polars = polars is not None and isinstance(data, polars.DataFrame)
+        self._data = data if self._is_polars or self.panel is data else as_frame(data, copy=False)
+        self.index = pd.RangeIndex(len(data)) if self._is_polars else self._data.index
         self._fetched: dict[Hashable, pd.Series] = {}
         self._keys: dict[Hashable, Category] = {}
         if lag:
             self.need_panel(f"lag={lag}")
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A plain table, whole."""
+        return as_frame(self._data, copy=False)
+
+    @property
+    def columns(self) -> Collection[Hashable]:
+        return self._data.columns
 
     def need_panel(self, what: str) -> Panel:
         if self.panel is None:
@@ -98,14 +111,24 @@ class ColumnSource:
 
     def has(self, name: Hashable) -> bool:
         keys = (self.panel.entity, self.panel.time) if self.panel is not None else ()
-        return name in self.table.columns or name in keys or name in self.index.names
+        return name in self.columns or name in keys or name in self.index.names
 
     def series(self, name: Hashable) -> pd.Series:
         if not isinstance(name, Hashable) or name not in self._fetched:
-            column = get_column(self.table, name) if self.panel is None else self.panel.series(name)
-            self._fetched[name] = column
+            self._fetched[name] = self._fetch(name)
         self.used[name] = None
         return self._fetched[name]
+
+    def _fetch(self, name: Hashable) -> pd.Series:
+        if self.panel is not None:
+            return self.panel.series(name)
+        if not self._is_polars:
+            return get_column(self._data, name)
+        if not (isinstance(name, str) and name in self.columns):
+            return get_column(self.table, name)  # which says what is wrong
+        if (column := self._data[name]).dtype.is_float():
+            return pd.Series(column.to_numpy(), self.index, name=name, copy=False)
+        return as_frame(column)[name]
 
     def stored(self, name: Hashable, role: Role = "value") -> np.ndarray:
         """A numeric column, usually without a copy: float32 stays float32."""

@@ -1,6 +1,6 @@
 """A few periods of a study's columns, widened to double only where they are used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
@@ -100,16 +100,40 @@ class Block:
             return out
 
         has_fills = any(cells is not None for cells in self._fills)
-        return replace(
-            self,
-            y=moved(self.y),
-            members=moved(self.members),
-            weights=moved(self.weights),
-            entities=moved(self.entities),
-            groups=list(map(moved, self.groups)),
-            _places=self.rows,
-            _fill_places=moved(np.arange(ends[0], ends[-1])) if has_fills else self.rows,
+        fill_places = moved(np.arange(ends[0], ends[-1])) if has_fills else self.rows
+        return self._with_rows(moved, _places=self.rows, _fill_places=fill_places)
+
+    def without_gaps(self, count: int) -> "Block":
+        """Only the rows that have a return and the first `count` columns, if that is under half.
+
+        Otherwise, or if the others are yet to be vetted, it is this block itself.
+        """
+        if not self._is_vetted:
+            return self
+        known = self.y == self.y
+        for position in range(count):
+            known &= ~np.isnan(self.column(position))
+        if 2 * np.count_nonzero(known) >= len(self):
+            return self
+        rows = np.flatnonzero(known)
+
+        def kept(values: Any) -> Any:
+            if isinstance(values, slice):
+                return (rows + values.start).astype(np.int32)
+            return values if values is None or not len(values) else values.take(rows)
+
+        return self._with_rows(
+            kept,
+            offsets=rows.searchsorted(self.offsets),
+            _places=kept(self._places),
+            _fill_places=kept(self._fill_places),
         )
+
+    def _with_rows(self, pick: Callable[[Any], Any], **others: Any) -> "Block":
+        by_row = {
+            name: pick(getattr(self, name)) for name in ("y", "members", "weights", "entities")
+        }
+        return replace(self, **by_row, groups=list(map(pick, self.groups)), **others)
 
     def matrix(self, positions: Sequence[int] | None = None) -> Floats:
         """A fresh array of columns by rows; of all columns by default."""

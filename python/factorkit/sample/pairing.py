@@ -37,13 +37,7 @@ class Pairing:
         """The input row that holds each row's signals, or -1."""
         if (earlier := self._signal_rows) is None:
             return self.panel.order
-        return earlier if self._in_order else self.panel.to_input_rows(earlier)
-
-    @cached_property
-    def _in_order(self) -> bool:
-        """Whether the input's rows are sorted already."""
-        order = self.panel.order
-        return bool(order[0] == 0 and (order[1:] > order[:-1]).all())
+        return earlier if self.panel.is_sorted else self.panel.to_input_rows(earlier)
 
     @cached_property
     def return_rows(self) -> Ints:
@@ -53,7 +47,7 @@ class Pairing:
     @cached_property
     def row_returns(self) -> Floats:
         """The return column on its own rows, for a study that holds stocks over several periods."""
-        if self._in_order:
+        if self.panel.is_sorted:
             return self._returns.astype(np.float64, copy=False)
         return take_columns([self._returns], self.panel.order)[0]
 
@@ -61,7 +55,9 @@ class Pairing:
     def _outcomes(self) -> Floats:
         if self.lag == 0 or self._by_return:
             return self.row_returns
-        rows = self.return_rows if self._in_order else self.panel.to_input_rows(self.return_rows)
+        rows = (
+            self.return_rows if self.panel.is_sorted else self.panel.to_input_rows(self.return_rows)
+        )
         return take_columns([self._returns], rows)[0]
 
     def _outcomes_at(self, rows: Ints) -> Floats:

@@ -255,7 +255,7 @@ class Sample(Pairing):
             self.panel.entity_codes[rows],
             [codes[rows] for codes, _ in self.groups],
             [self._stored[name] for name in names],
-            rows if self._in_order and not self._by_return else self._input_rows[rows],
+            rows if self.panel.is_sorted and not self._by_return else self._input_rows[rows],
             [None if self.fills == "ignore" else self._filled.get(name) for name in names],
             self._fill_places(rows),
             self.fills == "drop",

@@ -81,8 +81,11 @@ def single_slopes(
 
 def _block_slopes(block: Block, held: int, levels: dict[int, int], method: Method) -> Slopes:
     """The block's first `held` columns are controls, and so are the groups in `levels`."""
-    if method == "ls":  # which never goes to an executor, whose blocks come in sorted order
-        block = replace(block, members=None, entities=block.entities[:0]).as_stored()
+    block = replace(block, members=None, entities=block.entities[:0])
+    if len(usable := block.without_gaps(held)) < len(block):
+        block = usable
+    elif method == "ls":  # which never goes to an executor, whose blocks come in sorted order
+        block = block.as_stored()
     columns = block.columns(vet=held)
     controls: list[np.ndarray] = [*columns[:held], *block.fill_dummies(range(held))]
     for group, count in levels.items():

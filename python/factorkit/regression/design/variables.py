@@ -95,7 +95,7 @@ def _read_model(source: ColumnSource, y: Any, x: Any) -> _Model:
     if isinstance(y, str) and "~" in y and not source.has(y):
         if names:
             raise InputError(f"The formula {y!r} names the regressors already. Leave x out.")
-        columns = [n for n in source.table.columns if isinstance(n, str)] if "." in y else []
+        columns = [n for n in source.columns if isinstance(n, str)] if "." in y else []
         response, products, intercept = parse_formula(y, tuple(columns))
     else:
         response, products = Factor(y, False), tuple((Factor(name, False),) for name in names)
