@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from factorkit._kernels import use_backend
 from factorkit.errors import FactorkitError
+from factorkit.panel import carrying
 
 # A shell starts background jobs deaf to Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -33,6 +34,13 @@ def backend(request):
     """Runs a test on each back end."""
     with use_backend(request.param):
         yield request.param
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_fills():
+    """Each new panel is searched for the latest fills, and other files leave wide ones."""
+    for kept in carrying._recent.values():
+        kept.clear()
 
 
 @pytest.fixture

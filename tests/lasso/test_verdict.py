@@ -158,6 +158,7 @@ def test_a_longer_horizon_is_scored_on_its_own_returns():
         (clock(10, 1380, "18:00"), 10, 252),
         (clock(10, 120, "09:00").union(clock(10, 120, "13:00")), 10, 252),
         (clock(10, 1440, "00:00", "D").tz_localize("UTC"), 10, 365),
+        (clock(12, 60, calendar=pd.offsets.CDay(weekmask="1111110")), 12, 302),
     ],
 )
 def test_days_are_read_off_the_clock(index, days, per_year):

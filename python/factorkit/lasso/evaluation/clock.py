@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from factorkit._typing import Ints
+from factorkit.panel.frequencies import DAYS_PER_YEAR, PERIODS_PER_YEAR
 
 DAY, SHORTEST_NIGHT = pd.Timedelta(days=1), pd.Timedelta(minutes=30)
 FEWEST_DAYS, BLOCKS = 30, 60  # with 30 clusters, a t above 1.96 is still a 6% event
@@ -21,7 +22,7 @@ def trading_days(bars: pd.DatetimeIndex) -> pd.DatetimeIndex:
 
 def days_per_year(days: pd.DatetimeIndex) -> float:
     weekdays = set(days.day_of_week)
-    return 365.0 if {5, 6} <= weekdays else 313.0 if len(weekdays) == 6 else 252.0
+    return DAYS_PER_YEAR.get(7 if {5, 6} <= weekdays else len(weekdays), PERIODS_PER_YEAR["D"])
 
 
 def clusters(bars: pd.Index, horizon: int) -> tuple[str, Ints]:
