@@ -230,6 +230,7 @@ void summarize_month(Array1<const std::int64_t> offsets, Array1<const std::int32
   std::vector<Stock> stocks(count);
   for (Index day = 0; day < days; ++day) {
     for (Index row = offsets[day], stop = offsets[day + 1]; row < stop; ++row) {
+      if (earlier[row] < -1) continue;
       Stock& stock = stocks[places[entities[row]]];
       const int k = stock.count++;
       if (k == 0 && earlier[row] >= 0) stock.earlier_row = order[earlier[row]];

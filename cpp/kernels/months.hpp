@@ -7,7 +7,7 @@ namespace factorkit {
 
 // The month is the sorted rows from offsets[0] on, a range for each of its days (at most 31).
 //   order, entities, earlier   by sorted row: its input row, its stock, and the sorted row of the
-//                              stock's previous trading day or -1
+//                              stock's previous trading day or -1; -2 leaves the row out
 //   places    by stock: its row of `out`
 //   debuts    by stock: its first sorted row; needed only with `returns`
 //   price ... low   columns in input order, empty where not given; a price of 0 is missing

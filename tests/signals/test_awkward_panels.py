@@ -57,14 +57,27 @@ def daily(world):
     return frame[(frame["day"] != days[19]) | (frame["id"] < 2)], days[19]
 
 
-def test_a_holiday_costs_no_stock_its_return(daily):
+def test_a_holidays_rows_are_no_trading_day(daily, backend):
     frame, holiday = daily
-    frame = frame.assign(close=np.exp(frame["a"] / 50))
-    stray, clean = (
-        fk.price_signals(rows, entity="id", time="day", price="close").wide("volatility")
-        for rows in (frame, frame[frame["day"] != holiday])
-    )
-    pd.testing.assert_frame_equal(stray.loc[:, 2:], clean.loc[:, 2:])
+    frame = frame.assign(close=np.exp(frame["a"] / 50), volume=frame["spread"])
+    options = {"entity": "id", "time": "day", "min_days_year": 15}
+
+    def with_and_without(**roles):
+        for rows in (frame, frame[frame["day"] != holiday]):
+            yield fk.price_signals(rows, **options, **roles).to_pandas()
+
+    stray, clean = with_and_without(price="close", volume="volume")
+    assert clean["beta"].notna().all()
+    pd.testing.assert_frame_equal(stray, clean)
+    stray, clean = with_and_without(returns="ret")
+    of_days = ["volatility", "max", "skewness", "beta", "ivol"]
+    pd.testing.assert_frame_equal(stray[of_days], clean[of_days])
+    earned = (1 + frame["ret"]).groupby([frame["id"], frame["day"].dt.month]).prod() - 1
+    np.testing.assert_allclose(stray.sort_values(["id", "day"])["ret"], earned)
+
+
+def test_a_holiday_is_no_gap_in_a_window(daily):
+    frame, _ = daily
     panel = fk.Panel(frame, entity="id", time="day")
     counts = fk.rolling_statistics(panel, "ret", "count", window=5).wide("ret_count_5")
     assert (counts.iloc[4:, 2:].dropna() == 5).all(axis=None)

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from factorkit._checks import check_memory
 from factorkit._kernels import Scheduler, kernels
-from factorkit._typing import Floats, Ints
+from factorkit._typing import Floats, Ints, Notes
+from factorkit.errors import Note
 from factorkit.panel import Panel
 from factorkit.signals.histories import Histories, skewness, standard_deviation
 
@@ -23,6 +25,7 @@ SUMS = (
     *("bars", "crossed", "squared_spread"),
 )
 BYTES_PER_STOCK_MONTH = 500
+LEFT_OUT = -2  # in place of the row before
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +41,36 @@ class StockMonths:
         return self.sums[SUMS.index(name)]
 
 
-def _listed(panel: Panel, first: int, last: int) -> Ints:
+def _rows_before(panel: Panel, returns: np.ndarray | None, notes: Notes) -> Ints:
+    """Each sorted row's stock on the trading day before, or -1.
+
+    A row on a day that its market is closed is no trading day, and is left out. If it has a return,
+    that counts as one across a gap.
+    """
+    earlier, markets, stray = panel.lagged_rows(1), panel.markets, np.zeros(len(panel), bool)
+    if markets is None:
+        return earlier
+    for day in np.flatnonzero(markets.closed.any(axis=0)):
+        rows = slice(*panel.offsets[day : day + 2])
+        stray[rows] = markets.closed[markets.of_entity[panel.entity_codes[rows]], day]
+    if not len(strays := np.flatnonzero(stray)):
+        return earlier
+    after = np.flatnonzero(stray[earlier] & (earlier >= 0))
+    while len(after):
+        earlier[after] = before = earlier[earlier[after]]
+        after = after[stray[before] & (before >= 0)]
+    earlier[strays] = LEFT_OUT
+    if returns is not None:
+        earlier[strays[np.abs(returns[panel.order[strays]]) > 0]] = -1
+    text = f"{len(strays):,} rows fall on their market's holidays, and count in no daily statistic."
+    notes.append(Note(text, "rows-dropped", len(strays)))
+    return earlier
+
+
+def _listed(panel: Panel, earlier: Ints, first: int, last: int) -> Ints:
+    rows = slice(panel.offsets[first], panel.offsets[last])
     listed = np.zeros(len(panel.entities), bool)
-    listed[panel.entity_codes[panel.offsets[first] : panel.offsets[last]]] = True
+    listed[panel.entity_codes[rows][earlier[rows] != LEFT_OUT]] = True
     return np.flatnonzero(listed)
 
 
@@ -50,11 +80,13 @@ def summarize_months(
     market: Floats | None,
     factors: Floats | None,
     scheduler: Scheduler,
+    notes: Notes,
 ) -> StockMonths:
     """`bars` holds columns in input order by role. `market` and `factors` run over the days."""
     of_days = panel.periods.asfreq("M").asi8
     edges = np.append(np.unique(of_days, return_index=True)[1], len(of_days))
-    listed = [_listed(panel, *edges[month : month + 2]) for month in range(len(edges) - 1)]
+    earlier = _rows_before(panel, bars.get("returns"), notes)
+    listed = [_listed(panel, earlier, *days) for days in pairwise(edges)]
     stocks, sizes = np.concatenate(listed), [len(each) for each in listed]
     needed = BYTES_PER_STOCK_MONTH * len(stocks) + 8 * len(panel)
     check_memory(needed, "This monthly panel", "Take fewer years at a time.")
@@ -66,10 +98,11 @@ def summarize_months(
     columns: list[Any] = [np.require(bars.get(role, ()), kind, ["C", "A"]).view() for role in ROLES]
     for column in columns:
         column.flags.writeable = False  # so that Numba compiles the twin once
-    rows = panel.order, panel.entity_codes, panel.lagged_rows(1)
+    rows = panel.order, panel.entity_codes, earlier
     debuts = np.full(len(panel.entities) * ("returns" in bars), len(panel), np.int32)
     if "returns" in bars:
-        np.minimum.at(debuts, panel.entity_codes, np.arange(len(panel), dtype=np.int32))
+        first_days = np.flatnonzero(earlier == -1).astype(np.int32)
+        np.minimum.at(debuts, panel.entity_codes[first_days], first_days)
     market = np.empty(0) if market is None else market
     factors = np.empty((0, len(of_days))) if factors is None else factors
     sums = np.empty((len(stocks), len(SUMS)))

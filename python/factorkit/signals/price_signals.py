@@ -98,6 +98,7 @@ def price_signals(
         None if market is None else _market(panel, market, notes),
         None if factors is None else dated_values(panel, factors, "factors", notes)[0],
         Scheduler(threads, None, progress),
+        notes,
     )
     with np.errstate(all="ignore"):
         found = within_months(months, roles, min_days)

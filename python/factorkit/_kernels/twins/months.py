@@ -134,7 +134,8 @@ def summarize_month(
     sorted_rows, daily = np.full(shape, -1), np.full(shape, np.nan)
     for day in range(shape[1]):
         for row in range(offsets[day], offsets[day + 1]):
-            sorted_rows[places[entities[row]], day] = row
+            if earlier[row] >= -1:
+                sorted_rows[places[entities[row]], day] = row
     out[:] = np.nan
     for stock in range(len(out)):
         days, sums = np.flatnonzero(sorted_rows[stock] >= 0), out[stock]
