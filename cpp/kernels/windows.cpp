@@ -64,6 +64,11 @@ FACTORKIT_HOT void fit_lanes(Job& job, Index first) {
   const V zero{}, one = zero + 1.0, missing = zero + kMissing;
   const V* responses = room_for<V>(x.cols(), job.responses);
   transpose(job.y.row(first), lanes, x.cols(), x.cols(), job.responses.data(), kLanes);
+  const double* next_series = job.y.row(first + lanes);
+  const Index series_left = (job.y.rows() - first - lanes) * x.cols();
+  const Index slopes_done = std::min(job.slopes.size(), (first + lanes) * windows);
+  const double* next_slopes = job.slopes.data + slopes_done;
+  const Index slopes_left = job.slopes.size() - slopes_done;
   V* staged = room_for<V>((width + details) * kStaged, job.staged);
   Vectors<V, kTerms> origin(terms), value(terms), inverse(terms);
   Vectors<V, at(kTerms, 0)> sums(size), fit(size);
@@ -143,6 +148,9 @@ FACTORKIT_HOT void fit_lanes(Job& job, Index first) {
         row = boundary;
         clear();
       }
+      // The next series and their slopes are fetched meanwhile, a line of each for a window.
+      simd::prefetch<2>(next_series + std::min(window * kLanes, series_left));
+      simd::prefetch<2>(next_slopes + std::min(window * kLanes, slopes_left));
       while (row < stops[window]) add(row++);
       FACTORKIT_UNROLL
       for (Index i = 0; i < size; ++i) fit[i] = sums[i] + earlier[(window - begin) * size + i];

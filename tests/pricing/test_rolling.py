@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import factorkit as fk
 from factorkit._kernels import Scheduler
 from factorkit.pricing.time_series import rolling
 from factorkit.pricing.time_series.rolling import rolling_fits
@@ -66,3 +68,25 @@ def test_groups_of_series_give_the_same_bits(backend, monkeypatch):
     monkeypatch.setattr(rolling, "CELLS_PER_TASK", 1)
     slopes = rolling.rolling_slopes(x, y, *windows, 10, Scheduler(2))
     assert_array_equal(slopes, rolling_fits(x, y, *windows, 10).slopes)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("assets", [1, 21, 530])
+def test_tables_of_any_width_and_order_equal_pandas(backend, order, assets):
+    rng = np.random.default_rng(0)
+    market = pd.Series(rng.normal(0, 0.01, 141), name="market")
+    values = market.to_numpy()[:, None] + rng.normal(0, 0.01, (141, assets))
+    values[rng.random(values.shape) < 0.1] = np.nan
+    returns = pd.DataFrame(np.array(values, order=order), copy=False)
+    model, x = fk.factor_model(returns, market), (0 * returns).add(market, axis=0)
+    moves = x.rolling(30, 20)
+    found = model.rolling_betas(30, min_periods=20)["market"]
+    assert_allclose(found, (moves.cov(returns) / moves.var()).loc[found.index], 1e-9)
+    returns.iloc[:] = 0.0  # the model has its own copy
+    assert_allclose(model.nobs, (~np.isnan(values)).sum(axis=0))
+    assert_allclose(
+        model.betas["market"], ((x - x.mean()) * values).sum() / (x - x.mean()).pow(2).sum()
+    )
+    values[-1, -1] = -1e60
+    with pytest.raises(fk.InputError, match="size 1e"):
+        fk.factor_model(np.array(values, order=order), market)

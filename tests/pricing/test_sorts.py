@@ -297,3 +297,25 @@ def test_weights_that_cannot_be_summed_are_refused(backend, size):
     panel = small(r=[[0.1, 0.2, 0.3, 0.4]], s=[[1, 2, 3, 4]], me=[[size] * 4])
     with pytest.raises(fk.InputError, match="too large or small"):
         fk.portfolio_sort(panel, "r", "s", lag=0, bins=2, weights="me")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"band": 0.3, "universe": ("me", 1, 150), "breakpoints": "nyse", "weights": "me"},
+        {"control": "priced_2", "control_bins": 2, "dependent": True},
+        {"control": "exchange"},
+    ],
+)
+def test_blocks_of_periods_change_nothing(stocks, as_panel, monkeypatch, options):
+    panel = as_panel(stocks.assign(exchange=stocks["nyse"].map({True: "NYSE", False: "other"})))
+
+    def sort():
+        return fk.portfolio_sort(panel, "ret", "priced_1", lag=1, bins=4, describe="me", **options)
+
+    whole = sort()
+    monkeypatch.setattr("factorkit.pricing.sorts.sorter.CACHED_ROWS", 500)
+    pieces = sort()
+    for name in ("cells", "breakpoints", "turnover", "cell_characteristics"):
+        pd.testing.assert_frame_equal(getattr(pieces, name), getattr(whole, name), check_exact=True)
+    assert pieces.notes == whole.notes

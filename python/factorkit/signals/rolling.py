@@ -185,9 +185,10 @@ def rolling_regression(
         if periods is not None:
             values = np.vstack([values, shared.take(periods.take(stocks.rows), axis=1)])
         fits = rolling_fits(values[1:], values[:1], *stocks.windows(window, skip), fewest)
-        intercepts, counts, left, total = (each[0] for each in fits[1:])
-        explained = 1 - left / np.where(total > 0, total, np.nan)
-        return intercepts, *fits.slopes[:, 0], standard_deviation(counts, left), explained
+        left, total = fits.residual_squares[0], fits.total_squares[0]
+        total[total == 0] = np.nan
+        ivol = standard_deviation(fits.counts[0], left)
+        return fits.intercepts[0], *fits.slopes[:, 0], ivol, 1 - left / total
 
     return _with_results(
         panel, records, sources, compute, Scheduler(threads, None, progress), notes

@@ -93,14 +93,14 @@ def align_returns(
     return AlignedReturns(checked_series(y, assets), x.T.copy(), assets, names, timeline)
 
 
-def fit_betas(
-    data: AlignedReturns,
-    min_periods: int | None,
-    notes: Notes,
-    errors: Errors = CLASSICAL,
-) -> AssetFits:
+def fewest_returns(data: AlignedReturns, min_periods: int | None) -> int:
     least = len(data.names) + 2
-    fewest = least if min_periods is None else check_integer("min_periods", min_periods, least)
+    return least if min_periods is None else check_integer("min_periods", min_periods, least)
+
+
+def fit_betas(
+    data: AlignedReturns, fewest: int, notes: Notes, errors: Errors = CLASSICAL
+) -> AssetFits:
     ordinals = data.timeline.ordinals
     fits = fit_assets(data.factors, data.returns, fewest=fewest, errors=errors, ordinals=ordinals)
     unfitted = np.isnan(fits.variances)

@@ -16,6 +16,7 @@ from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.inference import (
     ErrorOptions,
+    Errors,
     RegressionResult,
     WaldTest,
     estimates_table,
@@ -29,10 +30,13 @@ from factorkit.pricing.time_series.alignment import (
     AlignedReturns,
     align_returns,
     factor_surprises,
+    fewest_returns,
     fit_betas,
 )
+from factorkit.pricing.time_series.asset_fits import AssetFits
 from factorkit.pricing.time_series.grs import GRS, grs_test
 from factorkit.pricing.time_series.rolling import rolling_slopes
+from factorkit.regression.solver import least_squares
 
 MOST_SHOWN = 30
 
@@ -48,26 +52,74 @@ class AssetRegression(RegressionResult):
 class FactorModel(FactorStructure):
     """r = alpha + B f + error, fitted asset by asset.
 
+    The fit over all dates is made when it is first read, since `rolling_betas` does not need it.
+
     Attributes:
-        params, std_errors: assets by "Intercept" and the factors; missing where not fitted.
-        residual_variances: e'e / (T - K - 1), the diagonal of Ψ.
-        r_squared, nobs: by asset.
-        factor_means, factor_covariance: over the dates used, with divisor T - 1.
         traded: whether the factors are excess returns, so that alphas are pricing errors.
     """
 
-    params: pd.DataFrame
-    std_errors: pd.DataFrame
-    residual_variances: pd.Series
-    r_squared: pd.Series
-    nobs: pd.Series
-    factor_means: pd.Series
-    factor_covariance: pd.DataFrame
     traded: bool
-    cov_type: str
-    notes: tuple[str, ...]
     _data: AlignedReturns
-    _covariances: Floats
+    _fewest: int
+    _errors: Errors
+    _notes: tuple[str, ...]
+
+    @cached_property
+    def _fitted(self) -> tuple[AssetFits, tuple[str, ...]]:
+        notes = list(self._notes)
+        fits = fit_betas(self._data, self._fewest, notes, self._errors)
+        return fits, tuple(dict.fromkeys(notes))
+
+    @property
+    def _fits(self) -> AssetFits:
+        return self._fitted[0]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Whatever was dropped or not fitted."""
+        return self._fitted[1]
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of standard errors."""
+        return self._fits.description
+
+    @cached_property
+    def params(self) -> pd.DataFrame:
+        """Assets by "Intercept" and the factors; missing where not fitted."""
+        terms = pd.Index([INTERCEPT, *self._data.names], tupleize_cols=False)
+        return pd.DataFrame(self._fits.params, self._data.assets, terms, copy=False)
+
+    @cached_property
+    def std_errors(self) -> pd.DataFrame:
+        """Of `params`."""
+        return pd.DataFrame(self._fits.std_errors, *self.params.axes, copy=False)
+
+    @cached_property
+    def residual_variances(self) -> pd.Series:
+        """e'e / (T - K - 1), the diagonal of Ψ."""
+        return pd.Series(self._fits.variances, self._data.assets, name="residual_variance")
+
+    @cached_property
+    def r_squared(self) -> pd.Series:
+        """By asset."""
+        return pd.Series(self._fits.r_squared, self._data.assets, name="r_squared")
+
+    @cached_property
+    def nobs(self) -> pd.Series:
+        """The dates that each asset has."""
+        return pd.Series(self._fits.counts, self._data.assets, name="nobs")
+
+    @cached_property
+    def factor_means(self) -> pd.Series:
+        """Over the dates used."""
+        return pd.Series(self._data.factors.mean(axis=1), self._data.names)
+
+    @cached_property
+    def factor_covariance(self) -> pd.DataFrame:
+        """Over the dates used, with divisor T - 1."""
+        names = self._data.names
+        return pd.DataFrame(np.atleast_2d(np.cov(self._data.factors)), names, names)
 
     @property
     def alphas(self) -> pd.Series:
@@ -116,7 +168,7 @@ class FactorModel(FactorStructure):
         return AssetRegression(
             params=self.params.iloc[row],
             std_errors=self.std_errors.iloc[row],
-            covariance=pd.DataFrame(self._covariances[row], terms, terms),
+            covariance=pd.DataFrame(self._fits.covariances[row], terms, terms),
             nobs=int(self.nobs.iloc[row]),
             df=int(self._degrees()[row]),
             title=f"{assets[row]} on the factors",
@@ -190,7 +242,7 @@ class FactorModel(FactorStructure):
         Columns are (factor, asset), so `result[name]` is dates by assets. An asset needs
         `min_periods` returns in the window, by default all of them. Lag before trading on them.
         """
-        data, least = self._data, len(self.factor_means) + 2
+        data, least = self._data, len(self._data.names) + 2
         window = check_integer("window", window, least, 10**9)
         fewest = check_integer(
             "min_periods", window if min_periods is None else min_periods, least, window
@@ -279,19 +331,10 @@ def factor_model(
     if check_integer("surprises", surprises):
         factors, traded = factor_surprises(factors, surprises, notes), False
     data = align_returns(returns, factors, risk_free, traded, notes)
-    fits = fit_betas(data, min_periods, notes, choice)
-    terms = pd.Index([INTERCEPT, *data.names], tupleize_cols=False)
-    return FactorModel(
-        params=pd.DataFrame(fits.params, data.assets, terms, copy=False),
-        std_errors=pd.DataFrame(fits.std_errors, data.assets, terms, copy=False),
-        residual_variances=pd.Series(fits.variances, data.assets, name="residual_variance"),
-        r_squared=pd.Series(fits.r_squared, data.assets, name="r_squared"),
-        nobs=pd.Series(fits.counts, data.assets, name="nobs"),
-        factor_means=pd.Series(data.factors.mean(axis=1), data.names),
-        factor_covariance=pd.DataFrame(np.atleast_2d(np.cov(data.factors)), data.names, data.names),
-        traded=bool(traded),
-        cov_type=fits.description,
-        notes=tuple(dict.fromkeys(notes)),
-        _data=data,
-        _covariances=fits.covariances,
-    )
+    fewest = fewest_returns(data, min_periods)
+    model = FactorModel(bool(traded), data, fewest, choice, tuple(notes))
+    # A classical fit is refused only where no asset can be fitted. Any refusal must come now.
+    first = least_squares(data.factors, data.returns[0], intercept=True)
+    if choice.kind != "classical" or first.nobs < fewest or not first.kept.all():
+        _ = model.notes
+    return model

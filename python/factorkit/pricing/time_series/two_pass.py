@@ -23,7 +23,7 @@ from factorkit.inference.estimates import INTERCEPT
 from factorkit.inference.options import Cov
 from factorkit.panel import as_frame, numeric_matrix
 from factorkit.pricing.performance import mean_of_observed
-from factorkit.pricing.time_series.alignment import align_returns, fit_betas
+from factorkit.pricing.time_series.alignment import align_returns, fewest_returns, fit_betas
 from factorkit.pricing.time_series.asset_fits import fit_assets
 from factorkit.pricing.time_series.factor_model import plot_pricing
 from factorkit.regression.solver import least_squares
@@ -154,7 +154,7 @@ def two_pass(
     check_option("intercept", intercept, (True, False))
     notes: Notes = []
     data = align_returns(returns, factors, risk_free, traded, notes)
-    first = fit_betas(data, min_periods, notes)
+    first = fit_betas(data, fewest_returns(data, min_periods), notes)
     fitted = ~np.isnan(first.variances)
     y, betas, assets = data.returns[fitted], first.params[fitted, 1:], data.assets[fitted]
 
