@@ -44,7 +44,7 @@ class NormalEquations {
     for (Index first = anchor; first < rows; first += kRows) {
       if (stopped) return false;
       const Index length = std::min(kRows, rows - first);
-      load(columns, weights, groups, first, length);
+      load(columns, weights, groups, first, length, std::min(kRows, rows - first - length));
       if (groups) add_to_groups(groups + first, length);
       for (Index a = 0; a < stride_; a += kTile) {
         add_tile<true, kTile>(a, a, length);
@@ -91,9 +91,9 @@ class NormalEquations {
   double* block(Index c) { return block_.data() + c * kPitch; }
 
   // Fills the block with the roots of the weights, 0 for a row with a gap, and with the columns
-  // less their origins times those.
+  // less their origins times those. Meanwhile it fetches the rows that lie `ahead` further on.
   FACTORKIT_HOT void load(const std::vector<const double*>& columns, const double* weights,
-                          const std::int32_t* groups, Index first, Index length) {
+                          const std::int32_t* groups, Index first, Index length, Index ahead) {
     double* roots = block(0);
     std::fill_n(roots, length, 1.0);
     for (Index i = 0; weights && i < length; ++i) {
@@ -108,6 +108,7 @@ class NormalEquations {
       double* out = block(c + 1);
       simd::Doubles sums[2] = {};
       for (Index i = 0; i < whole; i += kLanes) {
+        simd::prefetch(column + ahead + i);
         const auto value = simd::load(column + i) - origin;
         simd::store(out + i, value);
         sums[0] = std::exchange(sums[1], sums[0] + value);

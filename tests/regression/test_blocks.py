@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,7 @@ def small():
 def never_hold(monkeypatch):
     for name in ("MOST_HELD_TERMS", "MOST_HELD_CELLS", "CACHED_CELLS"):
         monkeypatch.setattr(blocks, name, 0)
-    monkeypatch.setattr(blocks, "FEWEST_ROWS", 700)
+    monkeypatch.setattr(blocks, "FEWEST_ROWS", 500)
 
 
 TREATMENT = {"treated": "treated", "after": "after"}
@@ -111,7 +112,7 @@ def test_a_robust_fit_that_cannot_be_held_is_refused(small, monkeypatch):
 
 @pytest.fixture(scope="module")
 def wide():
-    return filled_panel(60, 500, 153)
+    return filled_panel(20, 500, 30)
 
 
 @pytest.mark.parametrize(
@@ -122,11 +123,13 @@ def wide():
         (fk.first_difference, "y", {}),
         (fk.diff_in_diff, "y", TREATMENT),
         (fk.logit, "up", {}),
-        (fk.tobit, "y", {"lower": 2, "fills": "ignore"}),
+        (fk.tobit, "y", {"lower": 2}),
     ],
 )
-def test_float32_columns_are_not_widened_whole(wide, call, y, options):
+def test_float32_columns_are_not_widened_whole(wide, monkeypatch, call, y, options):
     panel, names = wide
+    never_hold(monkeypatch)
+    import_module("scipy.special")
     tracemalloc.start()
     fit = call(panel, y, names, lag=1, **options)
     peak = tracemalloc.get_traced_memory()[1]

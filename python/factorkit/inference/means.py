@@ -90,6 +90,7 @@ def mean_covariance(values: Floats, errors: Errors, ordinals: Ints | None = None
     with np.errstate(all="ignore"):
         _, _, scores, seen = _centred(np.atleast_2d(np.asarray(values, float).T))
         joint = replace(_for_means(errors), prewhiten=False)
-        (sums,), _ = long_run_covariance(scores[None], seen.any(axis=0)[None], joint, ordinals)
+        any_seen = np.atleast_2d(seen.any(axis=0))
+        (sums,), _ = long_run_covariance(scores[None], any_seen, joint, ordinals)
         scales = std_errors / np.sqrt(np.where(sums.diagonal() > 0, sums.diagonal(), 1.0))
         return sums * scales * scales[:, None]

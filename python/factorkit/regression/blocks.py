@@ -70,11 +70,15 @@ class StoredColumns(LazyMatrix):
         places = None if self.places is None else self.places[rows]
         if places is None and not isinstance(rows, slice):
             places = rows
+        gathered, targets = [], []
         for column, values in zip(self.columns, out, strict=True):
-            if places is None or column.dtype == bool:
+            if places is None or column.dtype.kind == "b":
                 values[:] = column[rows]
             else:
-                take_columns([column], places, values[None])
+                gathered.append(column)
+                targets.append(values)
+        if gathered:
+            take_columns(gathered, places, targets)  # type: ignore[arg-type]
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, tuple):
