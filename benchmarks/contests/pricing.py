@@ -151,13 +151,14 @@ def many_assets() -> Contest:
     return Contest(ours, [Peer("statsmodels loop, on arrays", with_statsmodels, target=30)])
 
 
-def rolling_betas(width: int) -> Contest:
-    """Ours includes the fit over the whole sample, which `rolling_betas` is a method of."""
+def rolling_betas(width: int, order: str = "C") -> Contest:
+    """Ours includes `factor_model`. The table is stored by date ("C") or by stock ("F")."""
     rng, days = np.random.default_rng(0), pd.bdate_range("2005-01-03", periods=3000)
     factors = pd.DataFrame(rng.normal(0, 0.01, (3000, width)), days).add_prefix("f")
     values = factors.to_numpy() @ rng.normal(1, 0.3, (width, 400))
     values += rng.normal(0, 0.02, values.shape)
-    returns = pd.DataFrame(values, days).mask(rng.random(values.shape) < 0.05)
+    values[rng.random(values.shape) < 0.05] = np.nan
+    returns = pd.DataFrame(np.asarray(values, order=order), days, copy=False)
 
     def ours():
         return fk.factor_model(returns, factors).rolling_betas(252, min_periods=200, threads=1)
@@ -263,6 +264,7 @@ CONTESTS = {
     "A grid of 100 sorts, 120 x 2,000": specifications,
     "1,000 assets on 3 factors, 600 dates": many_assets,
     "Rolling betas, 3,000 days x 400 stocks with gaps": lambda: rolling_betas(1),
+    "Rolling betas, the same stored by stock": lambda: rolling_betas(1, "F"),
     "Rolling betas on 3 factors, 3,000 x 400 with gaps": lambda: rolling_betas(3),
     "Two-pass premia, 100 assets, 600 dates": premia,
     "PCA, 600 x 1,000, 3 components": components,

@@ -70,6 +70,9 @@ def test_implied_moments(excess):
     expected = model.betas @ factors.cov() @ model.betas.T + np.diag(model.residual_variances)
     assert_frame_equal(model.covariance(), expected)
     assert_allclose(model.expected_returns, returns.mean())
+    assert_allclose(model.factor_means, factors.mean())
+    assert_frame_equal(model.factor_covariance, factors.cov())
+    assert_allclose(fk.two_pass(returns, factors).mean_returns, returns.mean())
     assert_allclose(expected @ model.solve_covariance(1), 1)
     few = returns.mean().iloc[[5, 0, 2]]
     assert_allclose(expected.loc[few.index, few.index] @ model.solve_covariance(few), few)

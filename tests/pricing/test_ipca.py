@@ -85,6 +85,9 @@ def test_tangency_uses_earlier_periods_only(frame, as_panel, window):
         realised @ np.linalg.solve(past.cov(), past.mean())
     )
     assert whole.sharpe == pytest.approx(whole.returns.mean() / whole.returns.std() * 12**0.5)
+    trained = whole.factors[:30]
+    best = trained.mean() @ np.linalg.solve(trained.cov(), trained.mean())
+    assert whole.in_sample_sharpe == pytest.approx((12 * best) ** 0.5)
     assert repr(pickle.loads(pickle.dumps(whole))) == repr(whole)
 
 

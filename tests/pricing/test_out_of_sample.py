@@ -34,6 +34,7 @@ def test_forecasts_equal_a_refit_at_every_date(series, backend, window, floor):
                 rows[MONTHS[place]] = y.iloc[place], max(made, 0) if floor else made, past.y.mean()
         r, f, mean = np.transpose(list(rows.values()))
         assert_allclose(found.forecasts[name].dropna(), f, atol=1e-12)
+        assert_allclose(found.historical_mean[name].dropna(), mean)
         assert found.r_squared[name] == pytest.approx(1 - sum((r - f) ** 2) / sum((r - mean) ** 2))
         if not floor:
             adjusted = (r - mean) ** 2 - ((r - f) ** 2 - (mean - f) ** 2)

@@ -77,6 +77,8 @@ def test_slopes_are_fama_macbeths(world):
         for method, column in (("ls", "slope_tstat"), ("mopt", "robust_tstat")):
             fit = fk.fama_macbeth(panel, "ret", terms, lag=1, method=method)
             assert zoo.table.loc[name, column] == pytest.approx(fit.tstats[name], rel=1e-3)
+        assert zoo.robust_slopes[name].mean() == pytest.approx(fit.params[name], rel=1e-3)
+    assert zoo.strongest(1).index[0] == zoo.table["adjusted_pvalue"].idxmin() == "a"
 
 
 def test_selects_what_is_priced_and_reports_screen_factors(world):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from factorkit._checks import check_integer, some
 from factorkit._kernels import kernels
-from factorkit._typing import Floats, Notes, Table
+from factorkit._typing import Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.inference import Errors
 from factorkit.inference.estimates import INTERCEPT
@@ -62,6 +62,15 @@ def checked_series(table: Floats, names: pd.Index) -> Floats:
     return series
 
 
+def _empty_rows(table: Floats) -> Ints:
+    """Each look takes more columns and fewer rows, so that little of the table is read."""
+    rows, done = np.arange(len(table)), 0
+    while len(rows) and done < table.shape[1]:
+        start, done = done, 4 * done + 2
+        rows = rows[np.isnan(table[rows, start:done]).all(axis=1)]
+    return rows
+
+
 def align_returns(
     returns: Table, factors: Table, risk_free: Table | float | None, traded: bool, notes: Notes
 ) -> AlignedReturns:
@@ -79,8 +88,7 @@ def align_returns(
         raise InputError(f"{INTERCEPT!r} names the constant, which is added. Drop that factor.")
     index, ordinals = wide.index, wide.ordinals
     kept = np.count_nonzero(np.isnan(x), axis=1) == 0
-    doubtful = np.flatnonzero(np.isnan(y[:, 0]))  # only these dates can lack every return
-    kept[doubtful] &= ~np.isnan(y[doubtful]).all(axis=1)
+    kept[_empty_rows(y)] = False
     if not kept.all():
         lost = index[~kept]
         text = f"{len(lost):,} dates lack a factor or every return and were dropped: {some(lost)}."

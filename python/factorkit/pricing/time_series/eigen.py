@@ -46,6 +46,8 @@ def _lanczos(table: Floats, count: int) -> tuple[Floats, Floats] | None:
         misses = np.linalg.norm(mix @ images[:stop] / values[:, None] - vectors, axis=1)
         if misses.max() < LANCZOS_TOLERANCE:
             return values, vectors.T
+        if (done := stop // count) > 3 and misses.max() > LANCZOS_TOLERANCE ** (done / steps / 2):
+            break  # at twice this pace it would still not arrive
     return None
 
 

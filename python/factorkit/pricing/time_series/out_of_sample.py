@@ -74,15 +74,16 @@ class OutOfSample(Result):
 
 def _forecasts(y: Floats, x: Floats, starts: Ints, stops: Ints, fewest: int) -> Floats:
     """Each predictor's, then the means of the same returns: 2 by dates by predictors."""
-    paired = np.where(np.isnan(x.T), np.nan, y)
-    means = rolling_fits(x.T[:0], paired, starts, stops, fewest).intercepts
-    forecasts = np.empty(means.shape)
-    for own, mean, out in zip(x.T, means, forecasts, strict=True):
+    series = np.ascontiguousarray(x.T)
+    made, latest = np.empty((2, len(series), len(stops))), series[:, stops]
+    paired = np.where(np.isnan(series), np.nan, y)
+    made[:] = rolling_fits(series[:0], paired, starts, stops, fewest).intercepts + 0 * latest
+    for own, now, out in zip(series, latest, made[0], strict=True):
         fit = rolling_fits(own[None], y[None], starts, stops, fewest)
         # A predictor that has not moved yet adds nothing to the mean.
         slope = fit.slopes[0, 0]
-        out[:] = np.where(np.isnan(slope), mean, fit.intercepts[0] + slope * own[stops])
-    return np.where(np.isnan(x[stops]), np.nan, np.array([forecasts.T, means.T]))
+        np.copyto(out, fit.intercepts[0] + slope * now, where=~np.isnan(slope))
+    return made.transpose(0, 2, 1)
 
 
 def _with_combination(values: Floats) -> Floats:
@@ -187,9 +188,9 @@ def predict_out_of_sample(
     }
     return OutOfSample(
         pd.DataFrame({**columns, "adjusted_pvalue": adjusted, "dates": test.counts}, labels),
-        pd.DataFrame(forecasts, dates, labels),
-        pd.DataFrame(means, dates, labels),
-        pd.DataFrame(reduction, dates, labels),
+        pd.DataFrame(forecasts, dates, labels, copy=False),
+        pd.DataFrame(means, dates, labels, copy=False),
+        pd.DataFrame(reduction, dates, labels, copy=False),
         facts,
         tuple(notes),
         test,
