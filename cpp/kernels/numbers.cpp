@@ -1,6 +1,10 @@
 #include "kernels/numbers.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <cstring>
+
+#include "kernels/simd.hpp"
 
 namespace factorkit {
 namespace {
@@ -90,18 +94,89 @@ int read_number(Cursor at, Cursor end, double& value) {
   return std::isnan(size) ? spelling | kHard : spelling;
 }
 
+// Many files have at most eight characters after each sign, as in -0.012345. Such cells are read
+// a vector at a time, each as one little-endian word.
+using Word = std::uint64_t;
+using Words = simd::Vector<Word>;
+constexpr Word kEachByte = 0x0101010101010101;
+constexpr Index kBatch = 256, kLongestShort = 9;
+constexpr bool kHasWideVectors = simd::kLanes<Word> >= 4;  // narrower ones lose to read_number
+
+struct Batch {
+  Word words[kBatch];  // the eight bytes that end each cell
+  Word lengths[kBatch];
+  Word initials[kBatch];   // each cell's first byte
+  Word spellings[kBatch];  // kHard where it takes read_number to tell
+  double values[kBatch];
+};
+
+// Of a digit in each byte, the first in the lowest.
+simd::Doubles word_value(Words digits) {
+  digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff;
+  digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffff;
+  digits = (digits * 10000 + (digits >> 32)) & 0xffffffff;
+  return simd::bit_cast<simd::Doubles>(digits | simd::bit_cast<Word>(0x1p52)) - 0x1p52;
+}
+
+void read_short_numbers(Batch& batch) {
+  const auto all = simd::splat<Word>;
+  for (Index i = 0; i < kBatch; i += simd::kLanes<Word>) {
+    const Words written = simd::load(batch.lengths + i);
+    const Words minus = simd::load(batch.initials + i) == '-' ? all(1) : all(0);
+    const Words length = written - minus, unused = (64 - 8 * length) & 63;
+    const Words from_first = (simd::load(batch.words + i) ^ '0' * kEachByte) >> unused;
+    const Words word = from_first << unused, first = from_first & 255;
+    // 1 in each byte that is no digit. For one decimal sign, that spells the number's divisor.
+    const Words mark = (((word + (127 - 9) * kEachByte) | word) >> 7) & kEachByte;
+    const Words closed_up = (word & (0 - (mark << 8))) | (word & (mark - 1)) << 8;
+    const auto size = mark == 0 ? word_value(word) : word_value(closed_up) / word_value(mark);
+
+    const Words marked = word & ((mark << 8) - mark), hard = all(kHard);
+    const Words thousands = (mark == Word{1} << 32) & (length - 5 < 3) & (first != 0) ? all(0) : all(kClear);
+    Words spelling = marked == mark * (',' ^ '0') ? kNumber + kComma + thousands : hard;
+    spelling = marked == mark * ('.' ^ '0') ? kNumber + kPoint + thousands : spelling;
+    spelling = ((mark & (mark - 1)) != 0) | (length == 1) ? hard : spelling;
+    spelling = mark == 0 ? ((first == 0) & (length > 1) ? hard : all(kNumber)) : spelling;
+    spelling = written == 0 ? all(0) : length - 1 < 8 ? spelling : hard;
+    simd::store(batch.spellings + i, spelling);
+    simd::store(batch.values + i, written == 0 ? simd::splat(kMissing) : minus == 1 ? -size : size);
+  }
+}
+
 }  // namespace
 
 void read_numbers(Array1<const std::uint8_t> characters, Array1<const std::int32_t> offsets,
                   Array1<const std::uint8_t> present, Array1<double> values,
                   Array1<std::uint8_t> spellings) {
-  const Index count = values.size();
-  require(offsets.size() > count && 8 * present.size() >= count && spellings.size() == count,
+  const Index total = values.size(), size = characters.size();
+  require(offsets.size() > total && 8 * present.size() >= total && spellings.size() == total,
           "read_numbers: shapes differ");
-  for (Index i = 0; i < count; ++i) {
-    const Index start = offsets[i], stop = offsets[i + (present[i >> 3] >> (i & 7) & 1)];
-    require(0 <= start && start <= stop && stop <= characters.size(), "offset out of range");
-    spellings[i] = read_number(characters.data + start, characters.data + stop, values[i]);
+  int falls = offsets[0] < 0 || offsets[total] > size;
+  for (Index i = 0; i < total; ++i) falls |= offsets[i + 1] < offsets[i];
+  require(!falls, "offset out of range");
+  const auto start_of = [=](Index cell) { return characters.data + offsets[cell]; };
+  const auto end_of = [=](Index cell) { return start_of(cell + (present[cell >> 3] >> (cell & 7) & 1)); };
+  Batch batch;
+  for (Index first = 0; first < total; first += kBatch) {
+    const Index stop = std::min(first + kBatch, total);
+    // Words are read from before a cell, and an initial from after an empty one.
+    const bool is_inside = stop < total && offsets[first] >= 8 && offsets[stop] < size;
+    const bool is_short = kHasWideVectors && is_inside && offsets[stop] - offsets[first] <= kLongestShort * kBatch;
+    if (is_short) {
+      for (Index i = 0; i < kBatch; ++i) {
+        const Cursor at = start_of(first + i), end = end_of(first + i);
+        std::memcpy(batch.words + i, end - 8, 8);
+        batch.lengths[i] = end - at;
+        batch.initials[i] = *at;
+      }
+      read_short_numbers(batch);
+      std::copy_n(batch.values, kBatch, values.data + first);
+      std::copy_n(batch.spellings, kBatch, spellings.data + first);
+    }
+    for (Index cell = first; cell < stop; ++cell) {
+      if (is_short && spellings[cell] != kHard) continue;
+      spellings[cell] = read_number(start_of(cell), end_of(cell), values[cell]);
+    }
   }
 }
 

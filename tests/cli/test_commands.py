@@ -125,6 +125,9 @@ def test_select_among_factors(minutes, capsys):
     (100 * assets.add(factors["market"], axis=0)).to_csv("assets.csv")
     run("select assets.csv --factors factors.csv --risk-free RF --draws 199 --percent assets")
     assert capsys.readouterr().out.endswith(decimals)
+    factors.assign(rf=0.003).to_csv("factors.csv")
+    assert run("select assets.csv --factors factors.csv") == 1
+    assert "Pass --risk-free rf." in capsys.readouterr().err
 
 
 def test_forecast_from_a_table_of_prices(minutes):

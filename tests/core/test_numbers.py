@@ -53,6 +53,15 @@ def test_spellings():
     assert dict(zip(expected, (spellings | HARD) ^ HARD, strict=True)) == expected
 
 
+def test_short_cells_are_read_as_they_are_when_padded():
+    random = np.random.default_rng(0)
+    characters = random.choice([*"0001239-+.,e/:é"], (20_000, 10), p=[0.11] * 7 + [0.23 / 8] * 8)
+    cells = ["".join(cell[: random.integers(11)]) for cell in characters]
+    bare, padded = (read_numbers(pa.array([c + pad for c in cells])) for pad in ("", " "))
+    assert bare.values.tobytes() == padded.values.tobytes()
+    assert_array_equal(bare.spellings, padded.spellings)
+
+
 def test_a_slice_and_the_bytes_behind_a_null_are_not_misread():
     texts = pa.array(["1", "2", "3", "C", "NA", "halt"])
     buffers = [pa.py_buffer(bytes([0b111011])), *texts.buffers()[1:]]

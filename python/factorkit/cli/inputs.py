@@ -22,19 +22,22 @@ def conditions(arguments: Namespace) -> dict[Hashable, list[Any]]:
     return where
 
 
-def _sample_columns(arguments: Namespace) -> list[Any]:
-    universe = getattr(arguments, "universe", None)
-    named = universe[:1] if isinstance(universe, tuple) else universe
-    return [
-        *(named if isinstance(named, tuple | dict) else [named]),
-        getattr(arguments, "weights", None),
-    ]
+def rule_columns(rule: Any) -> list[Any]:
+    """Those that a --universe or --breakpoints names."""
+    return list(rule) if isinstance(rule, dict) else [rule[0] if isinstance(rule, tuple) else rule]
+
+
+def without_rate(factors: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | None]:
+    """The factors, and the risk-free rate that published files carry beside them."""
+    rates = [name for name in factors if str(name).strip().upper() == "RF"]
+    return factors.drop(columns=rates), factors[rates[0]] if rates else None
 
 
 def panel_from(arguments: Namespace, *columns: Any) -> fk.Panel:
     """With these columns, and those that --leading, --universe and --weights name."""
     options = f"entity time leading market layout freq duplicates origin threads {TEXT_OPTIONS}"
-    names = (*columns, *_sample_columns(arguments))
+    universe, weights = (getattr(arguments, name, None) for name in ("universe", "weights"))
+    names = (*columns, *rule_columns(universe), weights)
     return fk.read_panel(
         arguments.file,
         columns=list(dict.fromkeys(name for name in names if name is not None)),

@@ -16,6 +16,7 @@ from factorkit.cli.arguments import (
     refuse,
     universe,
 )
+from factorkit.cli.inputs import rule_columns, without_rate
 from factorkit.errors import InputError
 
 
@@ -44,34 +45,25 @@ def add_trading(parser: Parser) -> None:
 
 def trading_columns(arguments: Namespace) -> list[Any]:
     """The panel's columns that these options name."""
-    rule, cost = arguments.breakpoints, arguments.cost
-    setters = (
-        list(rule) if isinstance(rule, dict) else [rule[0] if isinstance(rule, tuple) else rule]
-    )
-    return [*setters, cost if isinstance(cost, str) else None]
+    cost = arguments.cost
+    return [*rule_columns(arguments.breakpoints), cost if isinstance(cost, str) else None]
 
 
-def factors_from(path: str, *, in_percent: bool = False, **reading: Any) -> tuple[Any, Any]:
-    """The factors, and the risk-free rate that published files carry beside them, or None."""
-    table = fk.read_wide(path, **reading)
-    for note in table.attrs.get("notes", ()):
+def returns_beside(panel: fk.Panel, path: str, arguments: Namespace) -> tuple[Any, Any]:
+    """A file's factors and its risk-free rate, if any, in the units of the panel's returns."""
+    from factorkit.pricing.sorts.holding import returns_in_percent
+
+    in_percent = returns_in_percent(panel, arguments.returns, arguments.percent)
+    table = fk.read_wide(path)
+    for note in table.attrs["notes"]:
         if in_percent and getattr(note, "kind", "") == "percent":
             table = 100 * table  # back to the panel's units
         else:
             print(f"Note on {path}: {note}")
-    rates = [table.pop(name) for name in list(table) if str(name).strip().upper() == "RF"]
-    if table.shape[1] == 0:
+    factors, rate = without_rate(table)
+    if factors.empty:
         raise InputError(f"{path} holds no factor. Give a column for each.")
-    return table, rates[0] if rates else None
-
-
-def returns_beside(panel: fk.Panel, path: str, arguments: Namespace) -> tuple[Any, Any]:
-    """`factors_from`, in the units of the panel's returns."""
-    from factorkit.pricing.sorts.holding import returns_in_percent
-
-    return factors_from(
-        path, in_percent=returns_in_percent(panel, arguments.returns, arguments.percent)
-    )
+    return factors, rate
 
 
 def trading_options(

@@ -13,9 +13,9 @@ from pyarrow import parquet
 from factorkit._kernels import Scheduler
 from factorkit.errors import InputError, Note, warn
 from factorkit.panel import RECORD_KEY
+from factorkit.panel.arrow import PANDAS_ATTRS
 from factorkit.panel.columns import distinct_values
 from factorkit.panel.numbers import matching
-from factorkit.panel.readers.formats import PANDAS_ATTRS
 
 CSV_CELLS = 250_000
 PARQUET_ROWS = 65_536

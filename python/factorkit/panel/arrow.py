@@ -11,6 +11,7 @@ from factorkit._typing import Table
 from factorkit.errors import InputError
 from factorkit.panel.records import RECORD_KEY
 
+PANDAS_ATTRS = b"PANDAS_ATTRS"  # where pandas keeps a frame's attrs in a Parquet file
 SHORT_ROWS = 10_000  # up to here, one copied block costs pandas less than many shared columns
 LARGEST_EXACT_INTEGER = 2**53
 
@@ -47,6 +48,12 @@ def arrow_to_pandas(table: pa.Table) -> pd.DataFrame:
             # A direct cast is not always correctly rounded.
             floats = table.column(position).cast(pa.large_string()).cast(pa.float64())
             table = table.set_column(position, table.field(position).name, floats)
+        elif pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type):
+            # polars' categories have unsigned codes, which older pyarrow cannot convert.
+            signed = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            table = table.set_column(
+                position, table.field(position).name, table[position].cast(signed)
+            )
     is_long = len(table) > SHORT_ROWS
     frame = table.to_pandas(date_as_object=False, split_blocks=is_long, use_threads=is_long)
     for position, kind in enumerate(table.schema.types):
@@ -55,13 +62,13 @@ def arrow_to_pandas(table: pa.Table) -> pd.DataFrame:
             continue
         if (np.abs(column.drop_null().to_numpy()) > LARGEST_EXACT_INTEGER).any():
             frame[table.field(position).name] = pd.Int64Dtype().__from_arrow__(column)
-    if record := _record_in(table.schema.metadata or {}):
+    if record := record_in(table.schema):
         frame.attrs[RECORD_KEY] = record
     return frame
 
 
-def _record_in(metadata: dict[bytes, bytes]) -> str | None:
+def record_in(schema: pa.Schema) -> str | None:
     """factorkit writes it under its own key, and pandas among a frame's `attrs`."""
-    if own := metadata.get(RECORD_KEY.encode()):
-        return own.decode()
-    return json.loads(metadata.get(b"PANDAS_ATTRS", b"{}")).get(RECORD_KEY)
+    metadata = schema.metadata or {}
+    attrs = json.loads(metadata.get(PANDAS_ATTRS, b"{}"))
+    return attrs.get(RECORD_KEY) or metadata.get(RECORD_KEY.encode(), b"").decode() or None

@@ -13,7 +13,7 @@ from factorkit._typing import Bools, Ints
 from factorkit.errors import InputError
 from factorkit.panel import clock
 from factorkit.panel.columns import distinct_values, recoded
-from factorkit.panel.dates import Dates, ascending_distinct, parse_dates, parse_times
+from factorkit.panel.dates import Dates, ascending_distinct, day_numbers, parse_dates, parse_times
 from factorkit.panel.frequencies import (
     FREQUENCIES,
     LONGEST_CLOSURE_DAYS,
@@ -151,7 +151,7 @@ def _from_times(times: pd.DatetimeIndex, freq: str | None) -> tuple[Ints, Calend
 
 def _repeat_within_days(times: pd.DatetimeIndex, codes: Ints, entities: Ints) -> bool:
     """Daily rows stamped with each market's close also have several times a day."""
-    days = pd.factorize(times.tz_localize(None).normalize())[0]
+    days = pd.factorize(day_numbers(times))[0]
     busiest = entities[np.append(days == np.bincount(days).argmax(), False)[codes]]
     return len(np.unique(busiest)) < 0.7 * len(busiest)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from factorkit._checks import check_option
+from factorkit._typing import Ints
 from factorkit.errors import InputError
 from factorkit.panel.columns import as_texts
 
@@ -79,6 +80,13 @@ def ascending_distinct(values: np.ndarray) -> np.ndarray:
     """As `np.unique`, but quick for values that are nearly in order, as dates are."""
     ascending = np.sort(values, kind="stable")
     return ascending[np.append(True, ascending[1:] != ascending[:-1])[: len(values)]]
+
+
+def day_numbers(times: pd.Index) -> Ints:
+    """Days since 1970, of periods or of times by the clock on the wall."""
+    if isinstance(times, pd.PeriodIndex):
+        return times.asfreq("D").asi8
+    return times.tz_localize(None).to_numpy().astype("datetime64[D]").view(np.int64)
 
 
 def parse_dates(
@@ -190,7 +198,7 @@ def parse_times(
         stamps = _from_clocks(as_texts(values), name)
     else:
         return None
-    days = stamps.tz_localize(None).to_numpy().astype("datetime64[D]").view(np.int64)
+    days = day_numbers(stamps)
     several_a_day = len(ascending_distinct(days)) < len(ascending_distinct(stamps.asi8))
     return stamps.rename(name) if several_a_day or always else None
 

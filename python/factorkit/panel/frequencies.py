@@ -9,7 +9,7 @@ import pandas as pd
 from factorkit._checks import check_option
 from factorkit._typing import Ints
 from factorkit.errors import InputError
-from factorkit.panel.dates import Dates, ascending_distinct
+from factorkit.panel.dates import Dates, ascending_distinct, day_numbers
 
 FREQUENCIES = ("D", "W", "M", "Q", "Y")  # fine to coarse
 ALIASES = {"B": "D", "ME": "M", "MS": "M", "QE": "Q", "QS": "Q", "A": "Y", "YE": "Y", "YS": "Y"}
@@ -139,10 +139,7 @@ def periods_per_year(periods: pd.Index, freq: str) -> float | None:
     count, unit = split_frequency(freq)
     if unit != "D" and unit not in CLOCK_UNITS:
         return PERIODS_PER_YEAR.get(freq, PERIODS_PER_YEAR[unit] / count)
-    if isinstance(periods, pd.PeriodIndex):
-        days = periods.asfreq("D").asi8
-    else:
-        days = periods.tz_localize(None).to_numpy().astype("datetime64[D]").view(np.int64)
+    days = day_numbers(periods)
     by_weekday = np.bincount(weekdays(days), minlength=7)
     open_days = int(np.count_nonzero(2 * by_weekday >= max(by_weekday.max(), 1)))
     per_day = np.median(np.unique(days, return_counts=True)[1]) if unit != "D" else 1

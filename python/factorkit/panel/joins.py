@@ -8,6 +8,7 @@ import pandas as pd
 
 from factorkit.errors import InputError
 from factorkit.panel.calendar import Calendar
+from factorkit.panel.dates import day_numbers
 
 USUAL_ANCHORS = ("SUN", "DEC")
 
@@ -38,11 +39,8 @@ def in_one_zone(frames: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
 
 
 def _days(index: pd.Index) -> np.ndarray | None:
-    if isinstance(index, pd.DatetimeIndex):
-        return index.dropna().tz_localize(None).to_numpy().astype("datetime64[D]").view(np.int64)
-    return (
-        index.dropna().asi8 if isinstance(index, pd.PeriodIndex) and index.freqstr == "D" else None
-    )
+    is_daily = isinstance(index, pd.PeriodIndex) and index.freqstr == "D"
+    return day_numbers(index.dropna()) if is_daily or isinstance(index, pd.DatetimeIndex) else None
 
 
 def _a_day_apart(one: pd.Index, other: pd.Index) -> bool:

@@ -14,6 +14,7 @@ from factorkit._typing import Bools, Ints
 from factorkit.errors import InputError, Note
 from factorkit.panel.calendar import earlier_periods, to_periods
 from factorkit.panel.columns import category_codes, get_column
+from factorkit.panel.dates import day_numbers
 from factorkit.panel.frequencies import is_intraday, periods_per_year
 from factorkit.panel.markets import Markets, find_markets
 
@@ -151,14 +152,11 @@ class PanelRows:
     @cached_property
     def markets(self) -> Markets | None:
         """Who trades when; None where every stock has the same days, or periods are longer."""
-        if self.freq == "D":
-            days = self.periods.asi8
-        elif is_intraday(self.freq):
-            days = self.periods.tz_localize(None).to_numpy().astype("datetime64[D]").view(np.int64)
-        else:
+        if self.freq != "D" and not is_intraday(self.freq):
             return None
         if len(self) == len(self.periods) * len(self.entities):
             return None
+        days = day_numbers(self.periods)
         return find_markets(
             days, self.offsets, self.entity_codes, len(self.entities), self._declared_markets
         )

@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 import factorkit as fk
+from factorkit._checks import check_option
 from factorkit.cli.arguments import (
     TABLE_HELP,
     Parser,
@@ -17,9 +18,11 @@ from factorkit.cli.arguments import (
     refuse,
     require,
 )
-from factorkit.cli.inputs import panel_from, wide_from
+from factorkit.cli.inputs import panel_from, wide_from, without_rate
 from factorkit.cli.output import TABLE_ENDINGS, check_output, show
 from factorkit.errors import InputError
+
+OF_PANELS = "returns signals lag method universe weights leading entity market duplicates where"
 
 
 def add_parser(commands: Any) -> Parser:
@@ -54,8 +57,6 @@ def add_parser(commands: Any) -> Parser:
 
 
 def run(arguments: Namespace, running: Running) -> None:
-    from factorkit._checks import check_option
-
     if arguments.output:
         check_output(arguments.output, [arguments.file, arguments.factors], TABLE_ENDINGS)
     options = given(arguments, "preselected recipe alpha draws max_steps seed") | running
@@ -67,14 +68,15 @@ def run(arguments: Namespace, running: Running) -> None:
         panel = panel_from(arguments, *named)
         chosen = fk.select_characteristics(panel, arguments.returns, arguments.signals, **options)
     else:
-        of_panels = "returns signals lag method universe weights leading entity duplicates where"
-        refuse(arguments, of_panels, "with --factors")
+        refuse(arguments, OF_PANELS, "with --factors")
         assets = wide_from(arguments.file, arguments, "time layout freq origin block", "assets")
         factors = wide_from(arguments.factors, arguments, "freq origin", "factors")
         if arguments.risk_free is not None:
             check_option("risk_free", arguments.risk_free, list(factors.columns))
             options["risk_free"] = factors.pop(arguments.risk_free)
-        elif "RF" in factors:
-            raise InputError("The factors hold RF, which is no candidate. Pass --risk-free RF.")
+        elif (rate := without_rate(factors)[1]) is not None:
+            raise InputError(
+                f"The factors hold {rate.name}, which is no candidate. Pass --risk-free {rate.name}."
+            )
         chosen = fk.select_factors(assets, factors, **options)
     show(chosen.summary(), chosen.tidy(), arguments)

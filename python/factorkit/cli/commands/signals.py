@@ -5,7 +5,7 @@ from typing import Any
 
 import factorkit as fk
 from factorkit.cli.arguments import Parser, Running, add_command, add_names, given, refuse
-from factorkit.cli.inputs import panel_from, wide_from
+from factorkit.cli.inputs import panel_from, wide_from, without_rate
 from factorkit.cli.output import FRAME_ENDINGS, check_output, write_frame
 
 COLUMNS = "price returns volume high low open"
@@ -39,12 +39,6 @@ def add_parser(commands: Any) -> Parser:
     return parser
 
 
-def _returns_in(path: str, arguments: Namespace) -> Any:
-    """Without the risk-free rate that published files carry beside their factors."""
-    table = wide_from(path, arguments, "", "factors")
-    return table[[name for name in table if str(name).strip().upper() != "RF"]]
-
-
 def run(arguments: Namespace, running: Running) -> None:
     refuse(arguments, "scheduler", "here, since sending the prices would take longer than the work")
     files = {"market": arguments.market_returns, "factors": arguments.factors}
@@ -53,7 +47,11 @@ def run(arguments: Namespace, running: Running) -> None:
     monthly = fk.price_signals(
         panel_from(arguments, *columns.values(), *(arguments.keep or ())),
         **columns,
-        **{option: _returns_in(path, arguments) for option, path in files.items() if path},
+        **{
+            option: without_rate(wide_from(path, arguments, "", "factors"))[0]
+            for option, path in files.items()
+            if path
+        },
         **given(arguments, "keep min_days min_days_year min_months threads progress"),
     )
     write_frame(monthly.to_pandas(), arguments)

@@ -11,7 +11,7 @@ import pandas as pd
 from factorkit._checks import check_integer, check_names, check_option, some
 from factorkit._typing import Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note
-from factorkit.panel.columns import as_frame
+from factorkit.panel.columns import as_frame, distinct_values
 from factorkit.panel.dates import parse_dates, period_ends
 from factorkit.panel.panel import Panel, check_panel
 from factorkit.panel.readers.long import read_table
@@ -252,7 +252,10 @@ def join_accounts(
         )
     if links is None:
         own = Header([panel.entity, *panel.columns]).spelling(on)
-        row_firms = firms.get_indexer(comparable(panel.series(own)))[panel.order]
+        codes, distinct = distinct_values(panel.series(own))
+        row_firms = np.append(firms.get_indexer(comparable(distinct)), -1).take(
+            codes.take(panel.order)
+        )
     else:
         row_firms = _linked_firms(panel, _frame_of(links, "links", notes), on, firms, notes)
 

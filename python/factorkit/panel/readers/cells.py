@@ -128,7 +128,9 @@ class CellTable(ABC):
         if (first := next(blocks, None)) is None:
             raise InputError(f"{self.file.path.name} has a header but no rows. Check the export.")
         columns = {
-            at: GatheredColumn(is_quantity and kind == pa.string())
+            at: GatheredColumn(
+                is_quantity and kind == pa.string(), max(self.rows_expected, len(first))
+            )
             for (at, is_quantity), kind in zip(quantities.items(), first.schema.types, strict=True)
         }
         count, checked = math.ceil(self.rows_expected / len(first)), 0

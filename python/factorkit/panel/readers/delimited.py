@@ -22,7 +22,7 @@ from factorkit.panel.readers.source import SEPARATORS, File, FileOptions, refusi
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 ENCODING_CHUNK, ENCODING_CHUNKS = 1 << 16, 1 << 11  # a longer file is judged by its beginning
 UNPACKED_BYTES = 1 << 27
-BLOCK_CHARACTERS, HEAD_CHARACTERS, FOOTER_CHARACTERS = 1 << 20, 1 << 15, 1 << 12
+BLOCK_CHARACTERS, HEAD_CHARACTERS, FOOTER_CHARACTERS = 1 << 21, 1 << 15, 1 << 12
 CHARACTERS_PER_COLUMN = 1 << 12  # a block is at least this long, as each column has a fixed cost
 LONGEST_LINE, LONGEST_CELL_LINES = 1 << 26, 100
 
@@ -214,7 +214,7 @@ class Delimited(CellTable):
         count, empty_rows = self.file.path.stat().st_size // BLOCK_CHARACTERS + 1, 0
         tasks = ((parse, *block) for block in self._body(notes))
         for table, empty in self.scheduler.map(
-            self._read_block, tasks, count=count, seconds_each=0.01, label="Reading"
+            self._read_block, tasks, count=count, seconds_each=0.02, label="Reading"
         ):
             empty_rows += empty
             yield table

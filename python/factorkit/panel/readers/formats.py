@@ -2,7 +2,6 @@
 
 import ast
 import io
-import json
 import re
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -17,8 +16,7 @@ from factorkit._kernels import spans
 from factorkit._kernels.interrupt import run_stoppable
 from factorkit._typing import Notes
 from factorkit.errors import InputError, Note
-from factorkit.panel.arrow import arrow_to_pandas
-from factorkit.panel.carrying import RECORD_KEY
+from factorkit.panel.arrow import arrow_to_pandas, record_in
 from factorkit.panel.readers.cells import HEAD_ROWS, trimmed
 from factorkit.panel.readers.delimited import Delimited
 from factorkit.panel.readers.sheets import Sheet
@@ -31,7 +29,6 @@ SAS_DATE_FORMAT = re.compile(
     re.IGNORECASE,
 )
 STATA_PERIOD = re.compile(r"%-?t([yqh])")
-PANDAS_ATTRS = b"PANDAS_ATTRS"  # where pandas keeps a frame's attrs in a Parquet file
 CELLS_AT_ONCE, CELLS_PER_BLOCK = 1 << 24, 1 << 22
 
 
@@ -164,11 +161,6 @@ class Parquet(Typed):
                         columns[field.name] = pa.repeat(value, len(batch))
                     yield pa.table(columns, schema)
 
-    def record(self) -> str | None:
-        stored = self.schema.metadata or {}
-        attrs = json.loads(stored.get(PANDAS_ATTRS, "{}"))
-        return attrs.get(RECORD_KEY) or stored.get(RECORD_KEY.encode(), b"").decode() or None
-
 
 def _stata(file: File, options: FileOptions) -> Typed:
     import pyreadstat
@@ -246,7 +238,7 @@ def stored_record(source: OpenTable, notes: Notes) -> str | None:
     path = source.file.path
     with refusing_damage(path, "a table with its record of fills"):
         if isinstance(source, Parquet):
-            return source.record()
+            return record_in(source.schema)
         # Compressing filled.csv leaves its record under the old name.
         for beside in (record_path(path), record_path(path.with_suffix(""))):
             if beside.is_file():

@@ -11,23 +11,28 @@ from factorkit.panel.numbers import CLEAR, CODE, COMMA, NUMBER, POINT, read_numb
 from factorkit.panel.readers.spelling import Plain
 
 SIGNS = {0: "", POINT: ".", COMMA: ","}
+ROOM_TO_SPARE = 1.1  # pages that are never written take no memory
 
 
 class GatheredColumn:
     """Its numbers for as long as all are bare, and its text until they are decimals for sure."""
 
-    def __init__(self, is_quantity: bool) -> None:
-        self.numbers = pa.BufferOutputStream() if is_quantity else None
+    def __init__(self, is_quantity: bool, rows_expected: float) -> None:
+        self.numbers = np.empty(int(ROOM_TO_SPARE * rows_expected)) if is_quantity else None
         self.chunks: list[pa.Array] | None = []
-        self.spelling = self.marks = 0
+        self.rows = self.spelling = self.marks = 0
 
     def add_numbers(self, values: Floats, spelling: int, marks: int, has_other: bool) -> None:
         self.spelling |= spelling
         self.marks += marks
-        if self.numbers is None or has_other or self.spelling & (POINT | COMMA) not in SIGNS:
+        if self.numbers is None or has_other or (self.spelling & POINT and self.spelling & COMMA):
             self.numbers = None
             return
-        self.numbers.write(values)
+        start, self.rows = self.rows, self.rows + len(values)
+        if self.rows > len(self.numbers):
+            self.numbers, earlier = np.empty(2 * self.rows), self.numbers
+            self.numbers[:start] = earlier[:start]
+        self.numbers[start : self.rows] = values
         if self.spelling & CLEAR:
             self.chunks = None
 
@@ -42,7 +47,7 @@ class GatheredColumn:
             sure = counts or not self.spelling
         if not sure:
             return None
-        values = np.frombuffer(self.numbers.getvalue())
+        values = self.numbers[: self.rows]
         whole = not sign and not np.isnan(values).any()
         return Plain(values.astype(np.int64) if whole else values, sign, self.marks)
 
@@ -69,7 +74,7 @@ def gather(
     )
     rows = 0
     for texts, numbers in scheduler.map(
-        _read_block, tasks, count=count, seconds_each=0.01, label="Reading"
+        _read_block, tasks, count=count, seconds_each=0.02, label="Reading"
     ):
         for at, *found in numbers:
             columns[at].add_numbers(*found)

@@ -9,7 +9,6 @@ import pandas as pd
 from factorkit._checks import check_names, some
 from factorkit._typing import Bools, Notes
 from factorkit.errors import InputError, Note
-from factorkit.panel.carrying import RECORD_KEY
 from factorkit.panel.panel import Panel
 from factorkit.panel.readers.formats import open_table, stored_record
 from factorkit.panel.readers.french import has_wording
@@ -25,6 +24,7 @@ from factorkit.panel.readers.selecting import (
     with_levels,
 )
 from factorkit.panel.readers.source import FileOptions, FilePath, OpenTable, find_file
+from factorkit.panel.records import RECORD_KEY
 
 Where = Mapping[Hashable, Any]
 

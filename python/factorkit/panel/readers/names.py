@@ -15,7 +15,7 @@ IDENTIFIER = re.compile(
     r"|t?symbol|tradingsymbol|mnemonic|sym_root)>?"
 )
 KEY = re.compile(r"(.*[^a-z])?id")  # an integer or a code, but never a quantity such as 12345E10
-PADDED_NUMBER = re.compile(r"^0*(\d+)(\.0*)?$")
+PADDED_NUMBER = re.compile(r"0*(\d+)(\.0*)?")
 
 
 @lru_cache(1 << 14, typed=True)
@@ -81,5 +81,8 @@ class Header:
 def comparable(values: Sequence[Hashable] | pd.Index | pd.Series) -> pd.Index:
     """Identifiers as text on which 1004, 1004.0 and "001004" agree; missing ones stay missing."""
     codes, distinct = pd.factorize(pd.Series(values))
-    texts = [PADDED_NUMBER.sub(r"\1", str(value).strip()) or None for value in distinct]
-    return pd.Index([*texts, None]).take(codes)
+    texts = [str(value).strip() for value in distinct.tolist()]
+    bare = [
+        found[1] if (found := PADDED_NUMBER.fullmatch(text)) else text or None for text in texts
+    ]
+    return pd.Index([*bare, None]).take(codes)
