@@ -132,7 +132,8 @@ void read_short_numbers(Batch& batch) {
     const auto size = mark == 0 ? word_value(word) : word_value(closed_up) / word_value(mark);
 
     const Words marked = word & ((mark << 8) - mark), hard = all(kHard);
-    const Words thousands = (mark == Word{1} << 32) & (length - 5 < 3) & (first != 0) ? all(0) : all(kClear);
+    const Words thousands =
+        (mark == Word{1} << 32) & (length - 5 < 3) & (first != 0) ? all(0) : all(kClear);
     Words spelling = marked == mark * (',' ^ '0') ? kNumber + kComma + thousands : hard;
     spelling = marked == mark * ('.' ^ '0') ? kNumber + kPoint + thousands : spelling;
     spelling = ((mark & (mark - 1)) != 0) | (length == 1) ? hard : spelling;
@@ -155,13 +156,16 @@ void read_numbers(Array1<const std::uint8_t> characters, Array1<const std::int32
   for (Index i = 0; i < total; ++i) falls |= offsets[i + 1] < offsets[i];
   require(!falls, "offset out of range");
   const auto start_of = [=](Index cell) { return characters.data + offsets[cell]; };
-  const auto end_of = [=](Index cell) { return start_of(cell + (present[cell >> 3] >> (cell & 7) & 1)); };
+  const auto end_of = [=](Index cell) {
+    return start_of(cell + (present[cell >> 3] >> (cell & 7) & 1));
+  };
   Batch batch;
   for (Index first = 0; first < total; first += kBatch) {
     const Index stop = std::min(first + kBatch, total);
     // Words are read from before a cell, and an initial from after an empty one.
     const bool is_inside = stop < total && offsets[first] >= 8 && offsets[stop] < size;
-    const bool is_short = kHasWideVectors && is_inside && offsets[stop] - offsets[first] <= kLongestShort * kBatch;
+    const bool is_short =
+        kHasWideVectors && is_inside && offsets[stop] - offsets[first] <= kLongestShort * kBatch;
     if (is_short) {
       for (Index i = 0; i < kBatch; ++i) {
         const Cursor at = start_of(first + i), end = end_of(first + i);

@@ -161,20 +161,23 @@ class Reader:
 
     def _input_rows(self, periods: Ints, entities: Ints) -> Ints:
         """Of witnesses, three for each."""
-        periods, order = periods.repeat(3), np.argsort(periods.repeat(3), kind="stable")
-        rows = np.empty(entities.size, np.int32)
-        rows[order] = self.panel.find_rows(
-            self._periods[periods[order]], self._entities[entities.ravel()[order]]
-        )
-        return self.panel.to_input_rows(rows).reshape(entities.shape)
+        periods, codes = self._periods[periods].repeat(3), self._entities[entities.ravel()]
+        known = np.flatnonzero((periods >= 0) & (codes >= 0))
+        known = known[np.argsort(periods[known], kind="stable")]
+        rows = np.full(entities.size, -1, np.int32)
+        rows[known] = self.panel.to_input_rows(self.panel.find_rows(periods[known], codes[known]))
+        return rows.reshape(entities.shape)
 
-    def _witness_rows(self, name: str) -> Ints:
-        if name not in self._rows:
-            self._rows[name] = self._input_rows(*self.ledger.witnesses[name][:2])
-        return self._rows[name]
+    def _witness_rows(self, *names: str) -> list[Ints]:
+        """Those of many columns are found together, since each period has a fixed cost."""
+        if new := {n: self.ledger.witnesses[n][:2] for n in names if n not in self._rows}:
+            rows = self._input_rows(*map(np.concatenate, zip(*new.values(), strict=True)))
+            stops = np.cumsum([len(periods) for periods, _ in new.values()])
+            self._rows.update(zip(new, np.split(rows, stops[:-1]), strict=True))
+        return [self._rows[name] for name in names]
 
     def _values(self, name: str, column: pd.Series) -> Floats:
-        return witnesses.comparable(column, self._witness_rows(name))
+        return witnesses.comparable(column, *self._witness_rows(name))
 
     @cached_property
     def _probes(self) -> tuple[list[str], Ints, Ints, Bools]:
@@ -190,8 +193,9 @@ class Reader:
         names, unsure = list(seen), whole.sum(axis=1) < witnesses.PROBES // 2
         # A part of the table, such as one period, is probed where it does have witnesses. Otherwise
         # every column would be compared in full with every other.
-        for place in np.flatnonzero(unsure).tolist():
-            own, at = self.ledger.witnesses[names[place]], self._witness_rows(names[place])
+        found = self._witness_rows(*compress(names, unsure))
+        for place, at in zip(np.flatnonzero(unsure).tolist(), found, strict=True):
+            own = self.ledger.witnesses[names[place]]
             (here,) = np.nonzero(((at >= 0) | (own.entities < 0)).all(axis=1))
             if len(here) >= witnesses.PROBES // 2:
                 chosen = here[np.arange(witnesses.PROBES) * len(here) // witnesses.PROBES]

@@ -75,8 +75,6 @@ def run(arguments: Namespace, running: Running) -> None:
             check_option("risk_free", arguments.risk_free, list(factors.columns))
             options["risk_free"] = factors.pop(arguments.risk_free)
         elif (rate := without_rate(factors)[1]) is not None:
-            raise InputError(
-                f"The factors hold {rate.name}, which is no candidate. Pass --risk-free {rate.name}."
-            )
+            raise InputError(f"The risk-free rate is no candidate. Pass --risk-free {rate.name}.")
         chosen = fk.select_factors(assets, factors, **options)
     show(chosen.summary(), chosen.tidy(), arguments)
