@@ -124,7 +124,7 @@ void take(Array1<const Value> values, Array1<const std::int32_t> rows, Array1<do
   Index i = 0;
   if (values.size() > kCachedRows && lie_apart(rows)) {
     for (; i + kAhead < count; ++i) {
-      simd::prefetch(values.data + std::max(rows[i + kAhead], 0));
+      simd::prefetch<2>(values.data + std::max(rows[i + kAhead], 0));
       copy(i);
     }
   }
@@ -158,6 +158,7 @@ Index factorize(Array1<const std::int64_t> values, Array1<std::int32_t> codes,
   for (Index i = 0; i < count;) {
     const Index stop = std::min(i + kStretch, count);
     const bool whole = stop - i == kStretch;
+    for (const Index ahead : {512, 520}) simd::prefetch(values.data + std::min(i + ahead, count));
     if (whole && stretch_is(i, [&](Index) { return distinct[code]; })) {
       for (Index k = 0; k < kStretch; ++k) codes[i + k] = code;
     } else if (whole && code + kStretch < dictionary.size() &&

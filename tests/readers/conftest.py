@@ -1,6 +1,6 @@
 import pytest
 
-from factorkit.panel.readers import delimited
+from factorkit.panel.readers import delimited, gathering
 
 
 @pytest.fixture
@@ -19,5 +19,6 @@ def write(tmp_path):
 def small_blocks(monkeypatch):
     """Makes a file of a few hundred rows cross many blocks."""
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2048)
+    monkeypatch.setattr(gathering, "ROWS_TO_TRUST", 200)
     monkeypatch.setattr(delimited, "CHARACTERS_PER_COLUMN", 1)
     monkeypatch.setattr(delimited, "FOOTER_CHARACTERS", 256)

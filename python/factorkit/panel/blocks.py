@@ -20,6 +20,12 @@ def take_columns(columns: Sequence[np.ndarray], rows: Ints, out: Floats | None =
     return out
 
 
+def put_column(values: Floats, rows: Ints, column: np.ndarray) -> None:
+    """`column[rows] = values` for float32 or float64, passing over rows of -1."""
+    put = kernels.put_single_rows if column.dtype == np.float32 else kernels.put_rows
+    put(values, rows, column)
+
+
 def period_spans(offsets: Ints, rows: int) -> list[tuple[int, int]]:
     """(first, last) positions of runs of whole periods, each of about that many rows."""
     edges = np.unique(offsets.searchsorted(np.arange(offsets[0], offsets[-1], max(rows, 1))))

@@ -105,7 +105,8 @@ def _distinct_times(times: pd.DatetimeIndex) -> tuple[Ints, pd.Index]:
 
 
 def _without_gaps(codes: Ints, found: pd.Index) -> tuple[Ints, pd.Index]:
-    known = ~found.isna()
+    if (known := ~found.isna()).all():
+        return codes, found
     return recoded(codes, np.where(known, np.cumsum(known) - 1, -1)), found[known]
 
 

@@ -80,8 +80,12 @@ def infer_frequency(dates: Dates, name: Hashable, *, stated: bool = False) -> st
     if dates.resolution == "Y":
         return "Y"
     days = ascending_distinct(dates.days)
+    gaps = np.diff(days).view(np.int64)
+    adjoin = dates.resolution == "D" and len(days) > 1 and np.mean(gaps == 1) >= 0.5
+    if adjoin and len(days) > 2 and gaps.max() <= LONGEST_CLOSURE_DAYS:
+        return "D"  # before the months are worked out, which is slow
     months, before, after = month_places(days)
-    gaps, months = np.diff(days).view(np.int64), ascending_distinct(months)
+    months = ascending_distinct(months)
     at_month_edge = bool(((before < MONTH_EDGE_DAYS) | (after < MONTH_EDGE_DAYS)).all())
     if dates.resolution in ("D", "W") and len(days) > FEWEST_FOR_A_STEP and gaps.min() > 7:
         weeks = int(np.gcd.reduce(np.diff((days.view(np.int64) + 3) // 7)))
@@ -100,7 +104,7 @@ def infer_frequency(dates: Dates, name: Hashable, *, stated: bool = False) -> st
         freq = BY_MONTHS[next(each for each in steps if step % each == 0)]
         keeps_unit = freq == "M" or (stated and dates.resolution != "D" and freq in FREQUENCIES)
         return "Q" if keeps_unit and dates.resolution == "Q" else "M" if keeps_unit else freq
-    if np.mean(gaps == 1) >= 0.5 and (len(days) > 2 or not at_month_edge):
+    if adjoin and (len(days) > 2 or not at_month_edge):
         return "D"
     if np.median(gaps) == 7 and gaps.min() >= 3:
         return "W"

@@ -6,7 +6,7 @@ import numpy as np
 
 from factorkit._kernels import Scheduler, kernels
 from factorkit._typing import Floats, Ints
-from factorkit.panel.blocks import period_spans, take_columns
+from factorkit.panel.blocks import period_spans, put_column, take_columns
 from factorkit.panel.quantiles import sorted_quantiles
 
 Transform = Callable[[Floats], Floats]
@@ -71,9 +71,7 @@ def _transform_span(
         rows = padded.ravel()
     for column, out in zip(columns, outs, strict=True):
         values = transform(take_columns([column], rows).reshape(-1, width)).ravel()
-        (kernels.put_single_rows if out.dtype == np.float32 else kernels.put_rows)(
-            values, rows, out
-        )
+        put_column(values, rows, out)
 
 
 def within_periods(

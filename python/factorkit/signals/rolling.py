@@ -6,10 +6,11 @@ from typing import Any, get_args
 import numpy as np
 
 from factorkit._checks import check_integer, check_memory, check_names, check_option
-from factorkit._kernels import Scheduler, kernels
+from factorkit._kernels import Scheduler
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError
 from factorkit.panel import ColumnRecord, Panel, check_panel, take_columns
+from factorkit.panel.blocks import put_column
 from factorkit.panel.panel import LONGEST_LAG
 from factorkit.pricing.time_series.rolling import rolling_fits
 from factorkit.signals.histories import (
@@ -48,11 +49,10 @@ def _with_results(
     size = len(panel) * (kind.itemsize * len(records) + 28.0)
     check_memory(size, "These rolling columns", "Ask for fewer at a time.")
     columns = [np.empty(len(panel), kind) for _ in records]
-    put = kernels.put_single_rows if kind == np.float32 else kernels.put_rows
 
     def fill(stocks: Histories) -> None:
         for column, values in zip(columns, compute(stocks), strict=True):
-            put(values, stocks.rows, column)
+            put_column(values, stocks.rows, column)
 
     count, groups = split_histories(panel)
     seconds = 0.001 * len(records)

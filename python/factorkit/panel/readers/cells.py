@@ -118,7 +118,8 @@ class CellTable(ABC):
         if self.depth != 1:
             text = f"The header takes {self.depth} rows." if self.depth else "There is no header."
             notes.append(Note(text, "header-rows", self.depth))
-        self.file.check_memory(8 * self.rows_expected * len(positions))
+        copies = 3 if self.options.alike else 1  # a wide table is joined, and then checked
+        self.file.check_memory(8 * copies * self.rows_expected * len(positions))
         return self.convert(self.blocks, positions, keys, notes)
 
     def _gathered(
@@ -145,10 +146,14 @@ class CellTable(ABC):
         """Columns by position, from the text that `blocks` gives."""
         quantities = {at: at not in keys and not is_key(self.names[at]) for at in positions}
         gathered = self._gathered(blocks(positions, notes), quantities)
-        columns: dict[int, Any] = {at: gathered[at].plain(self.options.decimal) for at in positions}
-        texts = {at: gathered.pop(at).chunks for at in positions if columns[at] is None}
-        del gathered
-        # These began as bare decimals, but hold something else further down.
+        columns: dict[int, Any] = {}
+        texts: dict[int, Any] = {}
+        for at in positions:
+            columns[at] = gathered[at].plain(self.options.decimal)
+            if columns[at] is None:
+                texts[at] = gathered[at].chunks
+            del gathered[at]
+        # These began as bare numbers, but hold something else further down.
         if lost := [at for at, chunks in texts.items() if chunks is None]:
             again = self._gathered(blocks(lost, []), dict.fromkeys(lost, False))
             texts |= {at: again.pop(at).chunks for at in lost}

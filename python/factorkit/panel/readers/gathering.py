@@ -11,11 +11,12 @@ from factorkit.panel.numbers import CLEAR, CODE, COMMA, NUMBER, POINT, read_numb
 from factorkit.panel.readers.spelling import Plain
 
 SIGNS = {0: "", POINT: ".", COMMA: ","}
+ROWS_TO_TRUST = 1 << 17  # whole numbers that are really codes have mostly shown it by then
 ROOM_TO_SPARE = 1.1  # pages that are never written take no memory
 
 
 class GatheredColumn:
-    """Its numbers for as long as all are bare, and its text until they are decimals for sure."""
+    """Its numbers for as long as all are bare, and its text while that may well be needed."""
 
     def __init__(self, is_quantity: bool, rows_expected: float) -> None:
         self.numbers = np.empty(int(ROOM_TO_SPARE * rows_expected)) if is_quantity else None
@@ -33,8 +34,14 @@ class GatheredColumn:
             self.numbers, earlier = np.empty(2 * self.rows), self.numbers
             self.numbers[:start] = earlier[:start]
         self.numbers[start : self.rows] = values
-        if self.spelling & CLEAR:
+        if self.spelling & CLEAR or (self.rows > ROWS_TO_TRUST and self._counts_things()):
             self.chunks = None
+
+    def _counts_things(self) -> bool:
+        """Whole numbers with no code or letter among them, or nothing at all."""
+        return not self.spelling or (
+            self.spelling & (NUMBER | POINT | COMMA | CODE) == NUMBER and not self.marks
+        )
 
     def plain(self, decimal: str | None) -> Plain | None:
         """The numbers, if they leave no doubt. `Spelled` takes every other column."""
@@ -43,8 +50,7 @@ class GatheredColumn:
         if sign := SIGNS[self.spelling & (POINT | COMMA)]:
             sure = self.spelling & CLEAR and decimal in (None, sign)
         else:
-            counts = self.spelling & (NUMBER | CODE) == NUMBER and not self.marks
-            sure = counts or not self.spelling
+            sure = self._counts_things()
         if not sure:
             return None
         values = self.numbers[: self.rows]
