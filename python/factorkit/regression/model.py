@@ -165,14 +165,14 @@ class ModelResult(RegressionResult):
         return index
 
 
-def term_index(names: Sequence[Hashable]) -> pd.Index:
-    return _cached_index(*names).view()
+def term_index(names: Sequence[Hashable], dtype: type | None = None) -> pd.Index:
+    return _cached_index(dtype, *names).view()
 
 
 @lru_cache(maxsize=64, typed=True)
-def _cached_index(*names: Hashable) -> pd.Index:
+def _cached_index(dtype: type | None, *names: Hashable) -> pd.Index:
     """An index of text takes pandas as long as a small regression."""
-    return pd.Index(names, tupleize_cols=False)
+    return pd.Index(names, dtype, tupleize_cols=False)
 
 
 def model_fields(

@@ -26,6 +26,7 @@ from factorkit.regression.cross_sections.periods import (
 )
 from factorkit.regression.cross_sections.results import FamaMacBethResult, RobustFamaMacBethResult
 from factorkit.regression.design.design import check_labels, describe_gaps
+from factorkit.regression.model import term_index
 from factorkit.regression.robust import Loss, make_loss
 from factorkit.regression.robust.fit import REFINEMENTS, RESCUE_NOTE
 from factorkit.regression.robust.loss import LOSSES
@@ -82,7 +83,7 @@ class FamaMacBethRuns:
         names, self.layout = lay_out(
             model.names, model.categories, model.positions, model.intercept
         )
-        self.terms = pd.Index(names, dtype=object, tupleize_cols=False)
+        self.terms = term_index(names, object)
         if not names:
             raise InputError("The model has no terms. Name a regressor or keep the intercept.")
         check_labels(names)

@@ -44,6 +44,8 @@ class Term(NamedTuple):
 
 def evaluate(source: ColumnSource, factor: Factor, learned: list[Any] | None = None) -> Values:
     """A factor's values by label: one, or several for a polynomial or spline."""
+    if not factor.is_code:
+        return {factor.text: source.variable(factor.text)}
     value = Interpreter(source, factor, learned=learned).evaluate()
     return value.columns if isinstance(value, Basis) else {factor.text: value}  # type: ignore[return-value]
 

@@ -16,7 +16,7 @@ from factorkit.regression.design.design import Variables, check_labels, check_si
 from factorkit.regression.design.expressions import Interpreter
 from factorkit.regression.design.formula import Factor, parse_formula
 from factorkit.regression.design.operations import Basis
-from factorkit.regression.design.terms import Recipe, Term, evaluate
+from factorkit.regression.design.terms import Recipe, Term, Values, evaluate
 from factorkit.regression.source import ColumnSource
 from factorkit.sample import Computed, Fills, Sample, Universe
 from factorkit.sample.universe import table_members
@@ -108,14 +108,14 @@ def _read_model(source: ColumnSource, y: Any, x: Any) -> _Model:
         )
     model = _Model(response.text, values, list(source.used), [], {}, {}, intercept)
     source.used.clear()
-    labels: dict[Factor, list[Hashable]] = {}
+    labels: dict[Factor, Values] = {}
 
     def add(factors: tuple[Factor, ...]) -> None:
-        for factor in (factor for factor in factors if factor not in labels):
-            parts = evaluate(source, factor, model.learned.setdefault(factor, []))
-            model.values.update(parts)
-            labels[factor] = list(parts)
-        model.terms.extend(product(*(labels[factor] for factor in factors)))
+        for factor in factors:
+            if factor not in labels:
+                labels[factor] = evaluate(source, factor, model.learned.setdefault(factor, []))
+                model.values.update(labels[factor])
+        model.terms.extend(product(*map(labels.__getitem__, factors)))
 
     for factors in products:
         add(factors)
@@ -152,13 +152,16 @@ def _assemble(
     terms: dict[Hashable, Term] = {}
     categories, positions = [], []
     for term in model.terms:
+        if groups.keys().isdisjoint(term):
+            names.append(":".join(map(str, term)) if term[1:] else term[0])
+            terms[names[-1]] = Term(term)
+            continue
         crossed = [groups[name] for name in term if name in groups]
-        if len(term) == 1 and crossed:
+        if len(term) == 1:
             categories += crossed
             positions.append(len(names))
             continue
-        if crossed:
-            check_size(len(names) + math.prod(len(c.levels) for c in crossed), len(y), crossed)
+        check_size(len(names) + math.prod(len(c.levels) for c in crossed), len(y), crossed)
         # As in R, a category loses its base wherever the rest of the term is in the model too.
         choices = [
             groups[name].dummies(frozenset(term) - {name} in listed).items()
@@ -168,7 +171,7 @@ def _assemble(
         ]
         listed |= {frozenset(term) - {category.name} for category in crossed}  # now spanned
         for cell in product(*choices):
-            names.append(":".join(str(label) for label, _ in cell) if term[1:] else term[0])
+            names.append(":".join(str(label) for label, _ in cell))
             codes = (code for _, code in cell if code >= 0)
             terms[names[-1]] = Term(
                 tuple(name for name in term if name not in groups),

@@ -280,7 +280,7 @@ def robust_regression(
         unfilled = np.where(reduce(np.logical_or, design.x[-dummies:]), np.nan, design.y)
         observed = fit(design.x[:-dummies], unfilled)
     notes = [*design.notes, *review_fit(fits, design.response)]
-    terms = term_index(design.names)
+    terms = term_index(design.names, object)
     params, status = fits.params[0], int(fits.status[0])
     if np.count_nonzero(missing := np.isnan(params)):
         text = (
