@@ -6,6 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import factorkit as fk
+from factorkit.inference import Errors
+from factorkit.regression.covariance import _shown_shares
+from factorkit.regression.solver import least_squares
 
 
 @pytest.mark.parametrize("effects", ["entity", "both"])
@@ -172,3 +175,18 @@ def test_fixed_effects_take_over_a_hundred_regressors(as_panel):
 def test_one_asset_is_sent_to_a_time_series_regression(firms, as_panel):
     with pytest.raises(fk.InputError, match="factor_model"):
         fk.fama_macbeth(as_panel(firms[firms.firm == 100]), "y ~ a", lag=1)
+
+
+def test_the_share_of_a_variance_that_residuals_show():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(2, 400)), rng.uniform(0.2, 3, 400)
+    root = least_squares(x, weights, intercept=True, weights=weights).root
+    design = np.vstack([np.ones(400), x]) * np.sqrt(weights)
+    influence = np.linalg.solve(design @ design.T, design)
+    residual_maker = np.eye(400) - design.T @ influence
+    for count in (3, 50, 400):  # few clusters, many, and none
+        codes = np.arange(400, dtype=np.int32) % count
+        errors = Errors("clustered", {"g": codes}) if count < 400 else Errors("hc1")
+        shown = np.vecdot(influence @ (residual_maker * (codes == codes[:, None])), influence)
+        expected = shown / np.vecdot(influence, influence)
+        assert_allclose(_shown_shares(x, weights, root, errors, root), expected)

@@ -120,11 +120,31 @@ def _shown_shares(
     groupings = list(errors.clusters.values())
     if errors.is_long_run and errors.ordinals is not None:
         groupings = [calendar_positions(errors.ordinals)]
-    leverages = None if groupings else _leverages(x, root)
-    taken = []
-    for term in terms:
-        influence = combine(root @ term, x) * weights
-        sums = (_sums(x, influence, root, codes, codes.max() + 1) for codes in groupings)
-        parts = [np.square(each).sum() for each in sums]
-        taken.append(max(parts) if leverages is None else leverages @ influence**2)
-    return 1 - np.array(taken) / np.vecdot(terms, terms)
+    weights = np.broadcast_to(weights, x.shape[1])
+    if groupings:
+        taken = np.max([_taken_up(x, weights, root, codes, terms) for codes in groupings], axis=0)
+    else:
+        taken = np.zeros(len(terms))
+        for rows in row_blocks(x):
+            basis = combine(root.T, x[:, rows])
+            taken += np.square(terms @ basis * weights[rows]) @ np.square(basis).sum(axis=0)
+    return 1 - taken / np.vecdot(terms, terms)
+
+
+def _taken_up(x: Regressors, weights: Floats, root: Floats, codes: Ints, terms: Floats) -> Floats:
+    """For each term, the squares of the clusters' cross products times it, summed."""
+    groups = int(codes.max()) + 1
+    if groups > FEW_CLUSTERS or len(terms) < len(root) / 16:  # a pass through the rows for each
+        influences = (combine(root @ term, x) * weights for term in terms)
+        totals = (_sums(x, each, root, codes, groups) for each in influences)
+        return np.array([np.square(each).sum() for each in totals])
+    job = f"The errors of {len(root):,} terms"
+    check_memory(16.0 * groups * terms.size, job, "Use fewer terms, or cov='hc1'.")
+    sums = np.zeros((groups, len(terms), len(root)))
+    for rows in row_blocks(x):
+        basis = combine(root.T, x[:, rows])
+        basis *= np.sqrt(weights[rows])
+        for group, total in enumerate(sums):
+            own = basis.take(np.flatnonzero(codes[rows] == group), axis=1)
+            total += terms @ own @ own.T
+    return np.square(sums).sum(axis=(0, 2))
