@@ -46,7 +46,8 @@ def build(target: str) -> list[str]:
             sys.exit(f"{program} is not installed.\n\n{__doc__}")
     folder = CHECKOUT / "build" / "cross" / target
     (folder / "pybind11").mkdir(parents=True, exist_ok=True)
-    (folder / "pybind11" / "stl.h").touch()
+    for header in ("stl.h", "functional.h"):
+        (folder / "pybind11" / header).touch()
     listings = sorted(CHECKOUT.glob("cpp/bindings/*.cpp"))
     (folder / "bindings.cpp").write_text("".join(f'#include "{path}"\n' for path in listings))
     sources = [folder / "bindings.cpp", *sorted(CHECKOUT.glob("cpp/kernels/**/*.cpp"))]

@@ -20,6 +20,8 @@ def _header(kind: str, item_size: int, shape: tuple[int, ...]) -> bytes:
 def _encode(value: Any) -> bytes:
     if isinstance(value, list | tuple):
         return _header("l", 0, (len(value),)) + b"".join(map(_encode, value))
+    if value is None or callable(value):
+        return _header("n" if value is None else "c", 0, (0,))
     if not isinstance(value, np.ndarray):
         whole = not isinstance(value, float | np.floating)
         value = np.array(int(value) % 2**64, np.uint64) if whole else np.array(value, np.float64)
@@ -39,17 +41,23 @@ class RemoteCore:
 
     def __init__(self, command: list[str]) -> None:
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __getattr__(self, name: str) -> Any:
         return functools.partial(self._call, name)
 
+    def _send(self, name: str, arguments: tuple[Any, ...]) -> str:
+        letters = np.frombuffer(name.encode(), np.uint8)
+        self._process.stdin.write(_encode(letters) + _encode(arguments))
+        self._process.stdin.flush()
+        return self._process.stdout.readline().decode()
+
     def _call(self, name: str, *arguments: Any) -> Any:
         with self._lock:
-            letters = np.frombuffer(name.encode(), np.uint8)
-            self._process.stdin.write(_encode(letters) + _encode(arguments))
-            self._process.stdin.flush()
-            reply = self._process.stdout.readline().decode()
+            reply = self._send(name, arguments)
+            while reply.startswith("?"):  # the kernel calls the function that it was given
+                next(filter(callable, arguments))(int(reply[1:]))
+                reply = self._send("", arguments)
             if not reply:
                 raise SystemError(f"The remote core died in {name}.")
             self._take_back(arguments)

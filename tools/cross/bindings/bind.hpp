@@ -2,6 +2,7 @@
 // becomes a program that answers calls on its standard streams; remote.py is the other end.
 #pragma once
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -34,7 +35,8 @@ T receive() {
   return value;
 }
 
-// An array, a scalar (no dimensions) or a list (kind 'l'), with NumPy's letter for its kind.
+// An array or a scalar (no dimensions), with NumPy's letter for its kind; a list ('l'), a function
+// ('c') or None ('n').
 struct Value {
   std::int64_t kind, item_size;
   std::vector<Index> shape;
@@ -51,12 +53,45 @@ struct Value {
     receive(bytes.data(), bytes.size());
   }
 
+  // Takes what a function on the other side has written to the kernel's inputs.
+  void refresh(const Value& fresh) {
+    for (std::size_t i = 0; i < items.size(); ++i) items[i].refresh(fresh.items[i]);
+    if (!written) std::copy(fresh.bytes.begin(), fresh.bytes.end(), bytes.begin());
+  }
+
   void send_back() const {
     for (const Value& item : items) item.send_back();
     send(&written, 1);
     if (written) send(bytes.data(), bytes.size());
   }
 };
+
+// By name, each overload: its result, or nothing if the arguments do not suit it.
+using Module = std::multimap<std::string, std::function<std::string(Value&)>>;
+
+inline Module kernels;
+inline std::vector<Value*> calls;  // the arguments of those under way
+
+// Until an empty name comes.
+inline void answer_calls() {
+  for (;;) {
+    const Value name;
+    if (name.bytes.empty()) return;
+    Value arguments;
+    std::string reply;
+    calls.push_back(&arguments);
+    try {
+      auto [each, end] = kernels.equal_range({name.bytes.begin(), name.bytes.end()});
+      for (; each != end && reply.empty(); ++each) reply = each->second(arguments);
+    } catch (const std::invalid_argument& error) {
+      reply = std::string("!") + error.what();
+    }
+    calls.pop_back();
+    std::puts(reply.c_str());
+    arguments.send_back();
+    std::fflush(stdout);
+  }
+}
 
 template <class T>
 constexpr char kKind = std::is_same_v<T, bool>       ? 'b'
@@ -91,6 +126,17 @@ bool load(Value& value, std::vector<T>& out) {
   return loaded;
 }
 
+inline bool load(Value& value, std::function<void(Index)>& out) {
+  if (value.kind != 'c') return value.kind == 'n';
+  out = [](Index number) {
+    std::puts(("?" + std::to_string(number)).c_str());
+    std::fflush(stdout);
+    answer_calls();  // the function may use kernels too
+    calls.back()->refresh(Value());
+  };
+  return true;
+}
+
 // Results travel as JSON.
 template <class T>
 std::string json(const T& value) {
@@ -110,8 +156,7 @@ std::string json(const T& value) {
 
 }  // namespace remote
 
-// By name, each overload: its result, or nothing if the arguments do not suit it.
-using Module = std::multimap<std::string, std::function<std::string(remote::Value&)>>;
+using remote::Module;
 
 template <class Result, class... Parameters>
 void bind(Module& module, const char* name, Result (*kernel)(Parameters...)) {
@@ -129,35 +174,21 @@ void bind(Module& module, const char* name, Result (*kernel)(Parameters...)) {
   });
 }
 
-inline void serve(Module& module) {
+inline void serve() {
 #ifdef _WIN32
   _setmode(_fileno(stdin), _O_BINARY);
   _setmode(_fileno(stdout), _O_BINARY);
 #endif
-  bind(module, "cpu_level", instruction_set_level);
-  for (;;) {
-    const remote::Value name;
-    remote::Value arguments;
-    std::string reply;
-    try {
-      auto [each, end] = module.equal_range({name.bytes.begin(), name.bytes.end()});
-      for (; each != end && reply.empty(); ++each) reply = each->second(arguments);
-    } catch (const std::invalid_argument& error) {
-      reply = std::string("!") + error.what();
-    }
-    std::puts(reply.c_str());
-    arguments.send_back();
-    std::fflush(stdout);
-  }
+  bind(remote::kernels, "cpu_level", instruction_set_level);
+  remote::answer_calls();
 }
 
 }  // namespace factorkit
 
-#define PYBIND11_MODULE(unused, module)  \
-  void list_kernels(factorkit::Module&); \
-  int main() {                           \
-    factorkit::Module module;            \
-    list_kernels(module);                \
-    factorkit::serve(module);            \
-  }                                      \
+#define PYBIND11_MODULE(unused, module)       \
+  void list_kernels(factorkit::Module&);      \
+  int main() {                                \
+    list_kernels(factorkit::remote::kernels); \
+    factorkit::serve();                       \
+  }                                           \
   void list_kernels(factorkit::Module& module)
