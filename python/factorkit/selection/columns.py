@@ -19,14 +19,13 @@ def ratio(top: Floats | float, bottom: Floats, otherwise: float = 0.0) -> Floats
 
 def rescaled(values: Floats) -> tuple[Floats, Bools | None, Floats]:
     """Columns of size about 1 with zeros for gaps, the mask (None if complete), and divisors."""
-    largest = np.maximum(values.max(axis=0), -values.min(axis=0))
-    present = None
-    if np.isnan(largest).any():
-        present = ~np.isnan(values)
-        values = np.where(present, values, 0.0)
-        largest = np.abs(values).max(axis=0)
-    sizes = np.ldexp(1.0, np.clip(np.frexp(largest)[1], -1000, 1000))
-    return values * (1 / sizes), present, sizes
+    largest = np.fmax(np.fmax.reduce(values, axis=0), -np.fmin.reduce(values, axis=0))
+    sizes = np.ldexp(1.0, np.clip(np.frexp(np.nan_to_num(largest))[1], -1000, 1000))
+    scaled, gaps = values * (1 / sizes), np.isnan(values)
+    if not gaps.any():
+        return scaled, None, sizes
+    np.copyto(scaled, 0.0, where=gaps)
+    return scaled, ~gaps, sizes
 
 
 def observed_dates(values: Floats, present: Bools | None) -> Floats:

@@ -84,10 +84,13 @@ class Histories(NamedTuple):
 def split_histories(panel: Panel) -> tuple[int, Iterator[Histories]]:
     """The whole panel in groups of stocks, after their number."""
     # In the input's order, since most files run stock by stock already.
-    keys = panel.input_keys or map(panel.to_input_order, (panel.entity_codes, panel.period_codes()))
+    stocks, dates = panel.input_keys or map(
+        panel.to_input_order, (panel.entity_codes, panel.period_codes())
+    )
     rows, periods = np.empty((2, len(panel)), np.int32)
     offsets = np.empty(len(panel.entities) + 1, np.int64)
-    kernels.sort_rows(*keys, len(panel.periods), rows, offsets, periods)
+    kernels.sort_rows(stocks, dates, len(panel.periods), rows, offsets, periods)
+    del stocks, dates
     ordinals, places = panel.ordinals, periods
     if panel.markets is not None:
         ordinals, places = panel.to_input_order(panel.entity_ordinals()), rows

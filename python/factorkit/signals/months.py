@@ -112,7 +112,7 @@ def summarize_months(
         places[present] = np.arange(len(present))
         out, days = np.empty((len(present), len(SUMS))), panel.offsets[first : last + 1]
         shared = market[first:last].copy(), factors[:, first:last].copy()
-        arguments = [days, *rows, places, debuts, *columns, *shared, out]
+        arguments: list[Any] = [days, *rows, places, debuts, *columns, *shared, out]
         kernels.summarize_month(*arguments)
         sums[targets] = out
 
