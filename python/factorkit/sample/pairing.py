@@ -51,17 +51,8 @@ class Pairing:
             return self._returns.astype(np.float64, copy=False)
         return take_columns([self._returns], self.panel.order)[0]
 
-    @cached_property
-    def _outcomes(self) -> Floats:
-        if self.lag == 0 or self._by_return:
-            return self.row_returns
-        rows = (
-            self.return_rows if self.panel.is_sorted else self.panel.to_input_rows(self.return_rows)
-        )
-        return take_columns([self._returns], rows)[0]
-
     def _outcomes_at(self, rows: Ints) -> Floats:
-        """`_outcomes[rows]`, without a copy of all of them."""
+        """The returns that these rows earn, on whichever day, without a copy of all of them."""
         own = rows if self.lag == 0 or self._by_return else self.return_rows[rows]
         return values_at(self._returns, self.panel.to_input_rows(own))
 
@@ -73,8 +64,14 @@ class Pairing:
     @cached_property
     def later_returns(self) -> Floats:
         """The return that each row earns, in or out of the universe. Never write to it."""
-        astray = self._dating[1]
-        return self._outcomes if astray is None else np.where(astray, np.nan, self._outcomes)
+        if self.lag == 0 or self._by_return:
+            return self.row_returns
+        rows, astray = self.return_rows, self._dating[1]
+        places = rows if self.panel.is_sorted else self.panel.to_input_rows(rows)
+        returns = take_columns([self._returns], places)[0]
+        if astray is not None:
+            returns[astray] = np.nan
+        return returns
 
     @cached_property
     def y(self) -> Floats:

@@ -18,7 +18,7 @@ from factorkit.inference import (
     WaldTest,
 )
 from factorkit.panel import Panel
-from factorkit.regression.blocks import held, is_large
+from factorkit.regression.blocks import held
 from factorkit.regression.design.design import Design, check_labels
 from factorkit.regression.linear.fixed_effects import FixedEffectsResult, absorbed_fields
 from factorkit.regression.linear.ols import LinearResult, linear_fields
@@ -264,10 +264,7 @@ def _event_study(
     pooled = np.where(group, np.clip(event_times, earliest, window), reference)
     labels = {f"event time {step}": step for step in steps if step != reference}
     try:
-        width = len(labels) + len(design.x)
-        doubles = 0 if is_large(width, len(pooled)) else 2 * width  # and what the effects leave
-        size = (len(labels) + 8.0 * doubles) * len(pooled)
-        check_memory(size, "The event study", "Use a shorter window=.")
+        check_memory(len(labels) * len(pooled), "The event study", "Use a shorter window=.")
         terms: dict[Hashable, Bools] = {label: pooled == step for label, step in labels.items()}
         fit = FixedEffectsResult(
             **absorbed_fields(replace(design, notes=[]), groups, errors, terms)

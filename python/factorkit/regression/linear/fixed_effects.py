@@ -78,7 +78,8 @@ def absorbed_fields(
     `dummies` are further terms. They go first, so that a collinear control is the one dropped.
     """
     x = design.x.after(list((dummies or {}).values()))
-    columns = x if is_large(*x.shape) else list(x)
+    # An event study's many dummies are quicker to widen in the cache, whatever their size.
+    columns = x if is_large(*x.shape) or len(dummies or ()) > 1 else list(x)
     check_labels(names := [*(dummies or {}), *design.names])
     design = replace(design, names=names)
     codes = {group.name: design.select(group.codes) for group in groups.values()}
