@@ -12,6 +12,7 @@ from factorkit._kernels import Scheduler
 from factorkit._typing import Floats, Ints, Notes
 from factorkit.errors import InputError, Note
 from factorkit.panel import Panel, check_panel, is_categorical
+from factorkit.panel.blocks import put_column
 from factorkit.regression.solver import least_squares
 from factorkit.signals.histories import inherited_record
 
@@ -33,8 +34,9 @@ def _residuals(
         )
         levels = np.where((fit.nobs > fit.rank)[:, None], fit.effects, np.nan)
         out = y - np.append(levels, np.nan).take(cells)
-        for slopes, rows in zip(np.nan_to_num(fit.params), spans, strict=True):
-            out[rows] -= np.dot(slopes, x[:, rows])
+        if len(x):
+            for slopes, rows in zip(np.nan_to_num(fit.params), spans, strict=True):
+                out[rows] -= np.dot(slopes, x[:, rows])
         out[np.abs(out) <= ROUNDING * np.abs(y)] = 0.0
         yield out
 
@@ -95,10 +97,10 @@ def neutralize(
         x = np.vstack([controls.read(first, last), *dummies])
         offsets = panel.offsets[first : last + 1] - rows.start
         mass, lost = None if masses is None else masses[rows], 0
-        values, places = targets.read(first, last), panel.order[rows].astype(np.intp)
+        values = targets.read(first, last)
         found = _residuals(values, x, groups[rows], len(levels), mass, offsets)
         for column, y, residuals in zip(out, values, found, strict=True):
-            column[places] = residuals
+            put_column(residuals, panel.order[rows], column)
             lost += int(np.count_nonzero(np.isnan(residuals)) - np.count_nonzero(np.isnan(y)))
         return lost
 
