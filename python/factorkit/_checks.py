@@ -6,10 +6,11 @@ from collections.abc import Collection, Hashable, Iterable
 from numbers import Integral, Real
 from typing import Any
 
-from factorkit._memory import memory_left, memory_limit
+from factorkit._memory import memory_left, memory_limit, return_freed_memory
 from factorkit.errors import InputError
 
 SMALL_JOB_BYTES = 50e6  # below this, asking the system what is free would slow the job
+LARGE_JOB_BYTES = 250e6  # from here, what earlier work has freed is first handed back
 
 
 def suggest(value: object, valid: Iterable[object]) -> str:
@@ -76,6 +77,8 @@ def check_names(name: str, value: Any) -> list[Any]:
 
 def check_memory(size: float, job: str, remedy: str) -> None:
     """Refuse, before allocating anything, a job whose `size` further bytes cannot fit."""
+    if size >= LARGE_JOB_BYTES:
+        return_freed_memory()
     left = memory_limit() if size < SMALL_JOB_BYTES else min(memory_limit(), memory_left())
     if size > left:
         raise InputError(

@@ -1,5 +1,6 @@
 """How much memory this process may still take."""
 
+import ctypes
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -56,3 +57,9 @@ def memory_limit() -> float:
 def memory_left() -> float:
     """The bytes that it can take now, beside what it and other programs hold."""
     return max(min(allowed - used for allowed, used in _budgets()), 0)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps small blocks that were freed, and cannot use them for one large array."""
+    if psutil.LINUX and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))

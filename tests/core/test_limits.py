@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 
@@ -56,6 +57,20 @@ held = numpy.empty(6 * 10**8, bool)
 pytest.raises(fk.InputError, check_memory, 6e8, "This", "")
 resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
 check_memory(3e9, "This", "")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.spawns
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators differ")
+def test_freed_memory_is_handed_back_before_a_large_job():
+    script = """
+import numpy, psutil
+from factorkit._checks import check_memory
+kept = [numpy.ones(size) for _ in range(4000) for size in (10_000, 500)][1::2]
+held = psutil.Process().memory_info().rss
+check_memory(3e8, "This", "")
+assert psutil.Process().memory_info().rss < held - 2e8
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
