@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import factorkit as fk
+from factorkit.panel import numeric_values
 from factorkit.panel.numbers import CLEAR, CODE, COMMA, HARD, NUMBER, POINT, WORD, read_numbers
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -74,3 +75,9 @@ def test_a_comma_in_a_frame_is_not_guessed_to_mark_decimals():
     frame = pd.DataFrame({"id": [1, 2], "date": 199301, "x": ["1,234", "5"]})
     with pytest.raises(fk.InputError, match="'1,234'"):
         fk.Panel(frame, entity="id", time="date").rank("x")
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_text_with_no_value_in_it_is_all_gaps(rows):
+    column = pd.Series([None] * rows, dtype="string[pyarrow]")
+    assert_array_equal(numeric_values(column, []), np.full(rows, np.nan))

@@ -250,6 +250,13 @@ def test_decimals_above_a_late_word_stay_as_they_were_written(write, small_block
     assert [note.kind for note in frame.attrs["notes"]] == ["footer-skipped", "stays-text"]
 
 
+def test_a_column_that_is_read_twice_keeps_its_rows(write, small_blocks):
+    rows = [f"{n},{n}.5" if n % 9 else f"{n}," for n in range(900)]
+    rows[450] = " , "
+    frame = fk.read_table(write("\n".join(["n,x", *rows, "900,halted"]))).dropna()
+    assert frame["x"].tolist() == [*(f"{n:g}.5" for n in frame["n"][:-1]), "halted"]
+
+
 def test_an_accent_far_down_decides_the_encoding(write, monkeypatch):
     monkeypatch.setattr("factorkit.panel.readers.delimited.ENCODING_CHUNK", 4)
     for encoding in ("utf-8", "cp1252", "utf-16"):

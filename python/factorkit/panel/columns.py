@@ -162,7 +162,7 @@ class _Texts(NamedTuple):
 
 def _read_texts(distinct: pd.Index) -> _Texts:
     if _is_arrow_text(distinct.dtype):
-        text = pa.array(distinct.array)
+        text = pa.table({"texts": distinct.array})[0].combine_chunks()
     else:
         text = pa.array([each.encode(errors="replace") for each in as_texts(distinct)], pa.string())
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text))

@@ -118,7 +118,7 @@ class CellTable(ABC):
         if self.depth != 1:
             text = f"The header takes {self.depth} rows." if self.depth else "There is no header."
             notes.append(Note(text, "header-rows", self.depth))
-        copies = 3 if self.options.alike else 1  # a wide table is joined, and then checked
+        copies = 3 if self.options.alike else 2  # columns are cleaned, and a wide table joined too
         self.file.check_memory(8 * copies * self.rows_expected * len(positions))
         return self.convert(self.blocks, positions, keys, notes)
 
@@ -128,13 +128,12 @@ class CellTable(ABC):
         blocks = filter(len, blocks)
         if (first := next(blocks, None)) is None:
             raise InputError(f"{self.file.path.name} has a header but no rows. Check the export.")
+        expected = max(self.rows_expected, len(first))
         columns = {
-            at: GatheredColumn(
-                is_quantity and kind == pa.string(), max(self.rows_expected, len(first))
-            )
+            at: GatheredColumn(is_quantity and kind == pa.string(), expected)
             for (at, is_quantity), kind in zip(quantities.items(), first.schema.types, strict=True)
         }
-        count, checked = math.ceil(self.rows_expected / len(first)), 0
+        count, checked = math.ceil(expected / len(first)), 0
         for rows in gather(chain([first], blocks), [*columns.values()], self.scheduler, count):
             if rows > 1.2 * checked:  # an archive hides how much is to come
                 self.file.check_memory(8 * (checked := rows) * len(columns))
@@ -153,9 +152,11 @@ class CellTable(ABC):
             if columns[at] is None:
                 texts[at] = gathered[at].chunks
             del gathered[at]
-        # These began as bare numbers, but hold something else further down.
+        # These began as bare numbers. All are parsed again, so that the same rows count as empty.
         if lost := [at for at, chunks in texts.items() if chunks is None]:
-            again = self._gathered(blocks(lost, []), dict.fromkeys(lost, False))
+            places = [positions.index(at) for at in lost]
+            reread = (block.select(places) for block in blocks(positions, []))
+            again = self._gathered(reread, dict.fromkeys(lost, False))
             texts |= {at: again.pop(at).chunks for at in lost}
         rest = list(texts)
         tasks = ((self.names[at], texts.pop(at), quantities[at]) for at in rest)
@@ -175,6 +176,5 @@ class CellTable(ABC):
                 text = f"{marks:,} letters or dots in {name!r} were taken as missing."
                 notes += [Note(text, "missing-marks", marks, [name])] if marks else []
             columns[at] = column if isinstance(column, np.ndarray) else column.to_pandas()
-        return pd.DataFrame(
-            columns, copy=self.options.alike
-        )  # many series are quicker as one block
+        # A wide table's many series are quicker to work on once copied into one block.
+        return pd.DataFrame(columns, copy=self.options.alike)
