@@ -33,7 +33,7 @@ def numeric_table(
     if isinstance(table, np.ma.MaskedArray):
         table = pd.DataFrame(table)
     if isinstance(table, np.ndarray) and table.ndim in (1, 2) and table.dtype.kind in "fiub":
-        kind = np.float32 if table.dtype == np.float32 and role == "value" else np.float64
+        kind: Any = np.float32 if table.dtype == np.float32 and role == "value" else np.float64
         values = np.asarray(table if table.ndim == 2 else table[:, None], kind)
         coded = role == "return" and (values <= max(VENDOR_CODES)).any()
         if not (coded or np.isinf(values).any()):
