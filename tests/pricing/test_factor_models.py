@@ -36,7 +36,7 @@ def test_published_figures(french, backend):
     assert_allclose(100 * premia.std_errors, [0.149710, 0.105559, 0.099700], atol=1e-6)
 
 
-@pytest.mark.parametrize("cov", ["classical", "hc1", "hc3", "newey-west"])
+@pytest.mark.parametrize("cov", ["classical", "hc0", "hc1", "hc3", "newey-west"])
 def test_factor_model_equals_statsmodels_with_gaps(ragged, backend, cov):
     returns, factors = ragged
     model = fk.factor_model(returns, factors, cov=cov, hac_lags=6 if cov == "newey-west" else None)

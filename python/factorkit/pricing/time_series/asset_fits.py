@@ -8,9 +8,9 @@ import pandas as pd
 from factorkit._kernels import kernels, spans
 from factorkit._typing import Floats, Ints
 from factorkit.errors import InputError
-from factorkit.inference import Errors, long_run_covariance
+from factorkit.inference import FEW_CLUSTERS, Errors, long_run_covariance
 from factorkit.pricing.ranges import check_range
-from factorkit.regression.covariance import linear_covariance
+from factorkit.regression.covariance import SUSPECT, linear_covariance
 from factorkit.regression.solver import combine, least_squares
 
 CLASSICAL = Errors()
@@ -103,17 +103,23 @@ def _share_factorisation(
     return np.einsum("ijk,ik->ij", roots, coordinates), roots, left, 1 - left / total, counts
 
 
-def _long_run_covariances(
+def _sandwiches(
     x: Floats, y: Floats, params: Floats, roots: Floats, errors: Errors, ordinals: Ints | None
 ) -> tuple[Floats, Floats]:
-    """For fitted series, without a small-sample factor; and the lags."""
+    """White or long-run covariances of fitted series, and the lags."""
     design = x if len(x) == params.shape[1] else np.vstack([np.ones(x.shape[1]), x])
-    covariances, lags = np.empty_like(roots), np.empty(len(y))
+    covariances, lags = np.empty_like(roots), np.zeros(len(y))
     for start, stop in spans(len(y), CELLS_PER_CALL // design.size + 1):
         residuals, root = y[start:stop] - params[start:stop] @ design, roots[start:stop]
         seen = ~np.isnan(residuals)
         scores = root.mT @ design * np.where(seen, residuals, 0.0)[:, None]
-        meat, lags[start:stop] = long_run_covariance(scores, seen, errors, ordinals)
+        if errors.is_long_run:
+            meat, lags[start:stop] = long_run_covariance(scores, seen, errors, ordinals)
+        else:
+            meat = scores @ scores.mT
+        if errors.small_sample and errors.kind != "hc0":
+            counts = np.count_nonzero(seen, axis=1)[:, None, None]
+            meat *= counts / (counts - len(design))
         covariances[start:stop] = root @ meat @ root.mT
     return covariances, lags
 
@@ -154,18 +160,19 @@ def fit_assets(
     variances /= np.where(counts > terms, counts - terms, np.nan)
     covariances, fitted = variances[:, None, None] * (roots @ roots.mT), np.flatnonzero(~unfitted)
     lags: Floats | float = np.nan
-    if errors.is_long_run:
-        covariances[fitted], lags = _long_run_covariances(
-            x, y[fitted], params[fitted], roots[fitted], errors, ordinals
-        )
-        if errors.small_sample:
-            covariances[fitted] *= (counts[fitted] / (counts[fitted] - terms))[:, None, None]
-    elif errors.kind != "classical" or not errors.small_sample:
-        for row in fitted:
-            dates = slice(None) if counts[row] == length else ~np.isnan(y[row])
-            residuals = y[row, dates] - combine(params[row], x[:, dates])
-            found = linear_covariance(x[:, dates], residuals, roots[row], errors, [], rank=terms)
-            covariances[row] = found.matrix
+    singly = fitted if errors.kind != "classical" or not errors.small_sample else fitted[:0]
+    if errors.is_long_run or errors.kind in ("hc0", "hc1"):
+        found, lags = _sandwiches(x, y[fitted], params[fitted], roots[fitted], errors, ordinals)
+        # A White error that may rest on a single date gets the checks of a lone regression.
+        robust, classical = (each.diagonal(0, 1, 2) for each in (found, covariances[fitted]))
+        plain = (robust >= SUSPECT * classical).all(axis=1) & np.isfinite(robust).all(axis=1)
+        plain &= counts[fitted] - terms >= FEW_CLUSTERS
+        covariances[fitted], singly = found, fitted[~(plain | errors.is_long_run)]
+    for row in singly:
+        dates = slice(None) if counts[row] == length else ~np.isnan(y[row])
+        residuals = y[row, dates] - combine(params[row], x[:, dates])
+        alone = linear_covariance(x[:, dates], residuals, roots[row], errors, [], rank=terms)
+        covariances[row] = alone.matrix
     covariances[r_squared == 1] = np.nan  # as for a factor on itself: rounding over rounding
     std_errors = np.sqrt(np.maximum(covariances.diagonal(axis1=1, axis2=2), 0))
     return AssetFits(
