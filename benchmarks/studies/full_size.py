@@ -15,6 +15,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -97,51 +98,32 @@ def panel_calls(panel: fk.Panel, names: list[str]) -> Calls:
 def daily_calls(panel: fk.Panel, folder: Path) -> Calls:
     return panel_calls(panel, ["ret", "volume"]) | {
         "price_signals": lambda: fk.price_signals(panel, price="close", volume="volume"),
+        "neutralize": lambda: fk.neutralize(panel, ["volume"], "close"),
+        "impute, the median": lambda: fk.impute(panel, ["ret", "volume"], method="median").panel,
         "portfolio_sort": lambda: fk.portfolio_sort(panel, "ret", "volume", lag=1),
         "fama_macbeth": lambda: fk.fama_macbeth(panel, "ret", ["volume"], lag=1),
     }
 
 
 def zoo_calls(panel: fk.Panel, folder: Path) -> Calls:
-    """Hardly a row has all signals, so joint fits take ten, or all after a plain fill."""
+    """Hardly a row has all signals, so joint fits take ten."""
     few, study = NAMES[:10], {"lag": 1, "weights": "me"}
-
-    def filled() -> fk.Panel:
-        return fk.impute(panel, NAMES, method="median").panel
-
-    def flags(panel: fk.Panel) -> fk.Panel:
-        late, frame = panel.periods[len(panel.periods) // 2], panel.to_pandas()
-        up, treated, after = frame["ret"] > 0, frame["sector"] < 5, frame["date"] > late
-        return panel.with_columns({"up": up, "treated": treated, "after": after})
-
     return panel_calls(panel, NAMES) | {
         "neutralize": lambda: fk.neutralize(panel, NAMES, "me", categorical="sector"),
         "missingness": lambda: fk.missingness(panel, NAMES, size="me"),
         "masked_cov": lambda: fk.masked_cov(panel.to_pandas()[NAMES]),
-        "impute, b-xs": lambda: fk.impute(panel, NAMES, method="b-xs").panel,
-        "impute, kalman": lambda: fk.impute(panel, NAMES).panel,
-        "impute, kalman-smoother": lambda: fk.impute(panel, NAMES, method="kalman-smoother").panel,
-        "impute, bf-xs": lambda: fk.impute(panel, NAMES, method="bf-xs", scope="global").panel,
+        "impute, the filter": lambda: fk.impute(panel, NAMES).panel,
+        "impute, the smoother": lambda: fk.impute(panel, NAMES, method="kalman-smoother").panel,
+        "impute, BF-XS": lambda: fk.impute(panel, NAMES, method="bf-xs", scope="global").panel,
         "Imputer.update": lambda: fk.Imputer(NAMES).update(panel).panel,
-        "draw_mask, hide_cells": lambda: hide_cells(panel, draw_mask(panel, NAMES)),
+        "hide_cells, of a drawn mask": lambda: hide_cells(panel, draw_mask(panel, NAMES)),
         "evaluate_imputation": lambda: fk.evaluate_imputation(panel, NAMES),
-        "tune_imputation": lambda: fk.tune_imputation(panel, NAMES, max_rows=200_000),
-        "fama_macbeth, all filled": lambda: fk.fama_macbeth(filled(), "ret", NAMES, lag=1),
+        "tune_imputation, on a sample": lambda: fk.tune_imputation(panel, NAMES, max_rows=100_000),
         "compare_fama_macbeth": lambda: fk.compare_fama_macbeth(panel, "ret", few, lag=1),
         "robust_regression": lambda: fk.robust_regression(panel, "ret", few, lag=1),
-        "ols, all filled": lambda: fk.ols(filled(), "ret", NAMES),
-        "fixed_effects, all filled": lambda: fk.fixed_effects(filled(), "ret", NAMES),
-        "first_difference, all filled": lambda: fk.first_difference(filled(), "ret", NAMES),
-        "diff_in_diff, all filled": lambda: fk.diff_in_diff(
-            flags(filled()), "ret", NAMES, treated="treated", after="after"
-        ),
         "binned_means": lambda: fk.binned_means(panel, "ret", "x0"),
-        "logit, all filled": lambda: fk.logit(flags(filled()), "up", NAMES),
-        "tobit, all filled": lambda: fk.tobit(filled(), "ret", NAMES, lower=np.float32(-0.9)),
         "portfolio_sort": lambda: fk.portfolio_sort(panel, "ret", "x0", hold=6, **study),
         "sort_grid": lambda: fk.sort_grid(panel, "ret", "x0", lag=1, weights=[None, "me"]),
-        "barra, all filled": lambda: fk.barra(filled(), "ret", NAMES, lag=1, industry="sector"),
-        "ipca, all filled": lambda: fk.ipca(filled(), "ret", NAMES, lag=1, factors=3),
         "observability_returns": lambda: fk.observability_returns(panel, "ret", NAMES, lag=1),
         "selection_bias_sorts": lambda: fk.selection_bias_sorts(panel, "ret", "x0", few[1:], lag=1),
         "selection_bias_ipca": lambda: fk.selection_bias_ipca(panel, "ret", few, lag=1, factors=2),
@@ -155,6 +137,30 @@ def zoo_calls(panel: fk.Panel, folder: Path) -> Calls:
             panel, "ret", "x0", controls=few[1:4], **study
         ).save(folder / "paper.html"),
     }
+
+
+def filled_panel(panel: fk.Panel) -> fk.Panel:
+    late, frame = panel.periods[len(panel.periods) // 2], panel.to_pandas()
+    flags = {"up": frame["ret"] > 0, "treated": frame["sector"] < 5, "after": frame["date"] > late}
+    return fk.impute(panel, NAMES, method="median").panel.with_columns(flags)
+
+
+JOINT_FITS: dict[str, Callable[[fk.Panel], object]] = {
+    "fama_macbeth": lambda panel: fk.fama_macbeth(panel, "ret", NAMES, lag=1),
+    "ols": lambda panel: fk.ols(panel, "ret", NAMES),
+    "fixed_effects": lambda panel: fk.fixed_effects(panel, "ret", NAMES),
+    "first_difference": lambda panel: fk.first_difference(panel, "ret", NAMES),
+    "diff_in_diff": lambda panel: fk.diff_in_diff(
+        panel, "ret", NAMES, treated="treated", after="after"
+    ),
+    "linear_probability": lambda panel: fk.linear_probability(panel, "up", NAMES),
+    "logit": lambda panel: fk.logit(panel, "up", NAMES),
+    "probit": lambda panel: fk.probit(panel, "up", NAMES),
+    "tobit": lambda panel: fk.tobit(panel, "ret", NAMES, lower=np.float32(-0.9)),
+    "truncated_regression": lambda panel: fk.truncated_regression(panel, "ret", NAMES, lower=-1),
+    "barra": lambda panel: fk.barra(panel, "ret", NAMES, lag=1, industry="sector"),
+    "ipca": lambda panel: fk.ipca(panel, "ret", NAMES, lag=1, factors=3),
+}
 
 
 def commands(path: Path, folder: Path) -> Calls:
@@ -201,15 +207,16 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     is_zoo = arguments.shape == "zoo"
 
+    def is_chosen(name: str) -> bool:
+        return not arguments.words or any(word in name for word in arguments.words)
+
     def run(calls: Calls) -> None:
-        for name, call in calls.items():
-            if not arguments.words or any(word in name for word in arguments.words):
-                # In a process of its own, since freed memory is not all handed back.
-                child = multiprocessing.get_context("fork").Process(
-                    None, measure, args=(name, call)
-                )
-                child.start()
-                child.join()
+        for name in filter(is_chosen, calls):
+            # In a process of its own, since freed memory is not all handed back.
+            fork = multiprocessing.get_context("fork")
+            child = fork.Process(target=measure, args=(name, calls[name]))
+            child.start()
+            child.join()
 
     with tempfile.TemporaryDirectory() as temporary:
         folder, periods = Path(temporary), round((800 if is_zoo else 10_000) * arguments.share)
@@ -222,6 +229,10 @@ def main() -> None:
         panel = measure("read_panel", lambda: fk.read_panel(path, **KEYS))
         rows, schema = len(panel), pq.read_schema(path)
         run((zoo_calls if is_zoo else daily_calls)(panel, folder))
+        fits = {f"{name}, all filled": fit for name, fit in JOINT_FITS.items()}
+        if is_zoo and any(map(is_chosen, fits)):
+            panel = measure("impute, the median", partial(filled_panel, panel))
+            run({name: partial(fit, panel) for name, fit in fits.items()})
     print(f"\n{rows:,} rows hold {rows * sum(t.byte_width for t in schema.types) / 1e9:.2f} GB.")
 
 

@@ -281,3 +281,12 @@ def test_results_pickle_and_keep_odd_names(excess):
 def test_bad_input_is_refused(excess, call, message):
     with pytest.raises(fk.InputError, match=message):
         call(*excess)
+
+
+def test_a_white_error_that_rests_on_one_date_is_withheld():
+    rng, dates = np.random.default_rng(0), pd.date_range("1990", periods=200, freq="ME")
+    events = pd.DataFrame({"event": (np.arange(200) % 20 == 0) * 1.0}, dates)
+    returns = pd.DataFrame(rng.normal(0, 0.05, (200, 2)), dates, ["long", "short"])
+    returns.loc[dates[:170], "short"] = np.nan
+    errors = fk.factor_model(returns, events, traded=False, cov="hc1").std_errors["event"]
+    assert errors.isna().to_dict() == {"long": False, "short": True}
