@@ -79,11 +79,11 @@ def test_copies_are_found_again_in_each_fold():
     assert [fold.copies[0] for fold in (design.whole, *design.folds)] == [-1, -1, -1, 1]
 
     last_fold = design._replace(folds=design.folds[2:] * 2, ratios=np.ones(1))
-    errors, _ = minute.cv_curves(last_fold, np.array([12]), np.array([0.1]), np.zeros(1, np.int8))
+    sums = minute.error_sums(last_fold, np.array([12]), np.array([0.1]), np.zeros(1, np.int8))
     z = (x - x[:4].mean(axis=0)) / x[:4].std(axis=0)
     slope = z[:4, 0] @ y[:4] / 4 - 0.1
     misses = y[4:] - y[:4].mean() - slope * (z[4:, 0] - z[4:, 1]) / 2
-    assert errors.item() * 0.1**2 == pytest.approx(2 * misses @ misses / 6)
+    assert sums[0].item() * 0.1**2 == pytest.approx(2 * misses @ misses)
 
 
 def test_a_tie_is_flagged_and_settled_by_label(oracle):

@@ -58,7 +58,8 @@ def test_cross_validation_equals_lars_path(backend, oracle, stocks, window, lags
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("wide", 3e-4), ("tall", 1e-6)])
-def test_equals_glmnet(backend, name, tolerance):
+def test_equals_glmnet(backend, monkeypatch, name, tolerance):
+    monkeypatch.setattr(minute, "HEADROOMS", [np.inf])  # whole curves
     glmnet_dir = Path(__file__).parents[1] / "lasso" / "data"
     expected = json.loads((glmnet_dir / "glmnet.json").read_text())[name]["lasso"]
     table = pd.read_csv(glmnet_dir / f"{name}.csv")
@@ -73,7 +74,9 @@ def test_equals_glmnet(backend, name, tolerance):
 
     status = np.zeros(len(penalties), np.int8)
     fits = minute.solve(design, np.zeros(len(penalties), np.int64), penalties, False, status)
-    curves = minute.cv_curves(design, starts[:1], penalties[:1], status[:1])
+    curves = minute.cv_curves(
+        design, minute.error_sums(design, starts[:1], penalties[:1], status[:1])
+    )
     errors, std_errors = (curve[0] * penalties[0] ** 2 for curve in curves)
     pairs = [(fits.forecasts, np.array(expected["pred_new"])[:, 0])]
     pairs += [(fits.intercepts, expected["intercept"])]
@@ -150,7 +153,6 @@ def test_near_copies_that_swap_places_at_the_same_time_do_not_fail(backend, orac
 def test_pruning_never_changes_the_choice_of_penalty(
     backend, monkeypatch, window, folds, headrooms
 ):
-    monkeypatch.setattr(minute, "HEADROOMS", headrooms)
     returns = np.random.default_rng(window).standard_t(4, (150, window + 1))
     returns[:10, 1:] += 2 * returns[-10:, :-1]  # these targets' best penalties lie far down
     series = np.append(returns, np.zeros(100))
@@ -160,8 +162,11 @@ def test_pruning_never_changes_the_choice_of_penalty(
     status = np.zeros(40, np.int8)
     tops = minute.solve(design, targets, np.ones(40), True, status).penalties
 
-    whole = minute.cv_curves(design, targets, tops, status)
-    pruned = minute.cv_curves(design, targets, tops, status, prune=True)
+    def curves(headrooms):
+        monkeypatch.setattr(minute, "HEADROOMS", headrooms)
+        return minute.cv_curves(design, minute.error_sums(design, targets, tops, status))
+
+    whole, pruned = curves([np.inf]), curves(headrooms)
     choices = minute.choose_penalties(*whole)
     np.testing.assert_array_equal(minute.choose_penalties(*pruned), choices)
     needed = np.arange(len(design.ratios)) <= choices[0][:, None]

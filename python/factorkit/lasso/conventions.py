@@ -61,8 +61,13 @@ def cv_curve(mean_squares: Floats, sizes: Ints) -> tuple[Floats, Floats]:
     return mean, np.sqrt(variance / (len(sizes) - 1))
 
 
+def least_error(errors: Floats) -> Ints:
+    """The position on a descending grid (the last axis) of lambda_min."""
+    return (errors <= errors.min(axis=-1, keepdims=True) * (1 + FLAT_CURVE)).argmax(axis=-1)
+
+
 def choose_penalties(errors: Floats, std_errors: Floats) -> tuple[Ints, Ints]:
     """Positions on a descending grid (the last axis) of lambda_min and lambda_1se."""
-    best = (errors <= errors.min(axis=-1, keepdims=True) * (1 + FLAT_CURVE)).argmax(axis=-1)
+    best = least_error(errors)
     limit = np.take_along_axis(errors + std_errors, best[..., None], axis=-1)
     return best, (errors <= limit).argmax(axis=-1)

@@ -3,20 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from factorkit._kernels import kernels
 from factorkit._kernels.interrupt import run_stoppable
 from factorkit._typing import Bools, Floats, Ints
-from factorkit.lasso.conventions import FLAT_CURVE, choose_penalties, grid_ratios, scored_by_row
+from factorkit.lasso.buffers import aligned_zeros
+from factorkit.lasso.conventions import (
+    FLAT_CURVE,
+    choose_penalties,
+    grid_ratios,
+    least_error,
+    scored_by_row,
+)
 from factorkit.lasso.intraday.results import Predictors, Status
 from factorkit.lasso.intraday.settings import Settings
 
 CHUNK = 32  # the kernels read rows in chunks of this many
 GROUP = 64  # and columns in groups of this many
-CACHE_LINE = 64
 MOST_STEPS_PER_ROW = 200  # a path takes about two
 SKIP = -1.0  # the ceiling of a path that is not to be followed
 # Ceilings, as multiples of a guess at the best error. A lower one prunes more, but is more often
@@ -79,14 +85,6 @@ def seconds_per_path(window: int, predictors: int) -> float:
     return 4e-6 * steps * rows**0.5 * (steps + rows * predictors / 6600) + 1e-6
 
 
-def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """16-bit integers that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
-    spare = np.zeros(size + CACHE_LINE, dtype)
-    start = -spare.ctypes.data % CACHE_LINE // spare.itemsize
-    return spare[start : start + size].reshape(shape)
-
-
 @cache
 def _training_rows(settings: Settings) -> list[Bools]:
     codes = np.array(settings.folds)
@@ -102,8 +100,8 @@ def build_design(series: Floats, starts: Ints, settings: Settings) -> MinuteDesi
     """Prepare the predictors at `starts`. Only the `window` values of each are read."""
     window, offered = settings.window, len(starts)
     starts, lengths = starts.astype(np.int64), np.empty(offered)
-    fine = _aligned((offered, padded_width(window)), np.int16)
-    coarse = _aligned((-(-offered // GROUP), (window + 1) // 2, GROUP), np.uint16)
+    fine = aligned_zeros((offered, padded_width(window)), np.int16)
+    coarse = aligned_zeros((-(-offered // GROUP), (window + 1) // 2, GROUP), np.uint16)
     count, rounding = kernels.homotopy_pack(series, starts, window, lengths, fine, coarse)
     starts, lengths = starts[:count], lengths[:count]
     folds = []
@@ -149,12 +147,14 @@ def _add_errors(
         design.run(kernels.homotopy_errors, design.folds[k], targets, *rest)
 
 
-def _pruned_sums(design: MinuteDesign, targets: Ints, tops: Floats, status: Ints) -> Floats:
+@np.errstate(over="ignore", invalid="ignore")  # a held-out value may dwarf the rest
+def error_sums(design: MinuteDesign, targets: Ints, tops: Floats, status: Ints) -> Floats:
     """Sums of errors that are whole down to the best penalty, and further on at least too large.
 
-    Errors only add up. A penalty whose errors on some folds exceed the best one's on all of them
-    has lost, and the other folds' paths need not reach it. The half of the folds that are hardest
-    to predict go first, since they rule out the most.
+    The first layer is targets by penalties, in units of the top squared; the second has the second
+    moments. Errors only add up. A penalty whose errors on some folds exceed the best one's on all
+    of them has lost, and the other folds' paths need not reach it. The half of the folds that are
+    hardest to predict go first, since they rule out the most.
     """
     nulls = _null_errors(design, targets, tops)
     ranks = np.argsort(np.argsort(-nulls, axis=1, kind="stable"), axis=1)
@@ -163,38 +163,26 @@ def _pruned_sums(design: MinuteDesign, targets: Ints, tops: Floats, status: Ints
     _add_errors(design, targets, tops, np.where(later, SKIP, np.inf), sums, status)
     # The best penalty's error is at most the top one's, which is near that of the training mean.
     guesses = sums[0, :, 0] + (nulls * later).sum(axis=1)
-    unsure = np.arange(len(targets))
+    halfway, unsure = sums.copy(), np.ones(len(targets), bool)
     for headroom in HEADROOMS:
-        ceilings, tried, outcomes = guesses[unsure] * headroom, sums.take(unsure, 1), status[unsure]
-        by_fold = np.where(later[unsure], ceilings[:, None], SKIP)
-        _add_errors(design, targets[unsure], tops[unsure], by_fold, tried, outcomes)
-        status[unsure] = outcomes
+        ceilings = guesses * headroom
+        by_fold = np.where(later & unsure[:, None], ceilings[:, None], SKIP)
+        _add_errors(design, targets, tops, by_fold, sums, status)
         # A sum that ends under the ceiling was never above it, so it is whole.
-        sure = (tried[0].min(axis=1) * (1 + FLAT_CURVE) <= ceilings) | (headroom == np.inf)
-        sums[:, unsure[sure]] = tried[:, sure]
-        if not len(unsure := unsure[~sure]):
+        unsure &= ~(sums[0].min(axis=1) * (1 + FLAT_CURVE) <= ceilings)
+        if headroom == np.inf or not unsure.any():
             break
+        sums[:, unsure] = halfway[:, unsure]
     return sums
 
 
-def cv_curves(
-    design: MinuteDesign, targets: Ints, tops: Floats, status: Ints, *, prune: bool = False
-) -> tuple[Floats, Floats]:
-    """Each target's CV error along the grid and its standard error, in units of its top squared.
-
-    Pruned curves give the same choice of penalty, but are not whole beyond their minimum.
-    """
+@np.errstate(over="ignore", invalid="ignore")
+def cv_curves(design: MinuteDesign, sums: Floats) -> tuple[Floats, Floats]:
+    """The CV errors that `error_sums` add up to, and their standard errors."""
     rows, folds = len(design.whole.training), len(design.folds)
-    with np.errstate(over="ignore", invalid="ignore"):  # a held-out value may dwarf the rest
-        if prune:
-            sums = _pruned_sums(design, targets, tops, status)
-        else:
-            sums = np.zeros((2, len(targets), len(design.ratios)))
-            _add_errors(design, targets, tops, np.full((len(targets), folds), np.inf), sums, status)
-        errors, second_moments = sums / rows
-        variances = np.fmax(second_moments - errors**2, 0)
+    errors, second_moments = sums / rows
     count = rows if scored_by_row(rows, folds) else folds
-    return np.fmin(errors, np.inf), np.sqrt(variances / (count - 1))
+    return np.fmin(errors, np.inf), np.sqrt(np.fmax(second_moments - errors**2, 0) / (count - 1))
 
 
 def fit_targets(design: MinuteDesign, targets: Ints, settings: Settings) -> TargetFits:
@@ -206,9 +194,12 @@ def fit_targets(design: MinuteDesign, targets: Ints, settings: Settings) -> Targ
     penalties = solve(design, targets, np.ones(len(targets)), True, status).penalties
     live = np.flatnonzero(penalties > 0)
     outcomes = status[live]
-    curves = cv_curves(design, targets[live], penalties[live], outcomes, prune=True)
-    least, within = choose_penalties(*curves)
-    penalties[live] *= design.ratios[least if settings.penalty == "min" else within]
+    sums = error_sums(design, targets[live], penalties[live], outcomes)
+    if settings.penalty == "min":
+        places = least_error(np.fmin(sums[0], np.inf))
+    else:
+        _, places = choose_penalties(*cv_curves(design, sums))
+    penalties[live] *= design.ratios[places]
     status[live] = outcomes
     return solve(design, targets, penalties, False, status)
 
