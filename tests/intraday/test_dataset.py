@@ -226,11 +226,12 @@ def test_damaged_foreign_and_newer_output_is_refused(started):
         (lambda r: r.reset_index(drop=True), {}, "time="),
         (lambda r: r, {"time": "tme"}, "Did you mean 'time'"),
         (lambda r: r.assign(x=[0.0] * 89 + [np.inf]), {}, "'x' has a return of inf"),
+        (lambda r: r.assign(x=np.inf), {"prices": True}, "'x' has a value of inf"),
         (lambda r: r.iloc[:0], {}, "no rows"),
         (lambda r: r, {"targets": ["S0001"]}, "not among the assets"),
         (lambda r: r, {"prices": True}, "must be positive"),
         (lambda r: r, {"log": True}, "prices=True"),
-        (lambda r: r, {"timezone": "Mars"}, "no zone"),
+        (lambda r: r, {"timezone": "Mars"}, "is not known"),
         (lambda r: r.assign(s=[0, 1] * 45), {"sessions": "s"}, "overlap"),
     ],
 )

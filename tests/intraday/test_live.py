@@ -203,15 +203,18 @@ def test_live_prices_equal_the_backtest_across_midnight(market, assert_replays, 
     )
 
 
-def test_prices_go_on_from_bars_and_from_added_assets(minutes):
+@pytest.mark.parametrize("log", [False, True])
+def test_prices_go_on_from_bars_and_from_added_assets(minutes, log):
     prices = 100 * (1 + minutes.iloc[:45]).cumprod()
     prices.iloc[18:21, 3] = prices.iloc[:20, 0] = np.nan
     live = fk.LassoForecaster(prices.columns[1:], window=9, folds=3)
-    live.warm_start(fk.read_bars(prices.iloc[:20, 1:]))
+    started = live.warm_start(fk.read_bars(prices.iloc[:20, 1:]), log=log)
     live.add_assets(["S00000"])
     for time, row in prices.iloc[20:-1].iterrows():
-        ahead = live.update_prices(row, time=time)
-    batch = fk.rolling_lasso(fk.read_bars(prices), window=9, folds=3)
+        ahead = live.update_prices(row, time=time, log=log)
+    source = fk.prices_to_returns(prices, log=True) if log else fk.read_bars(prices)
+    batch = fk.rolling_lasso(source, window=9, folds=3)
+    np.testing.assert_array_equal(started, batch.forecasts.iloc[20, 1:])
     assert ahead.notna().all()
     np.testing.assert_array_equal(ahead[prices.columns], batch.forecasts.iloc[-1])
 

@@ -123,6 +123,7 @@ def test_repeated_keys_are_named(long):
         ({"hours": ("09:31", "09:32")}, "No bar lies"),
         ({"hours": ("9h", "25:00")}, "no time of day"),
         ({"timezone": "Mars"}, "not known"),
+        ({"time": ["time", "close", "open"]}, "one column, or a date and a time of day"),
         ({"close": "mid"}, "no column 'mid'"),
     ],
 )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from factorkit._typing import Bools, Ints
 from factorkit.errors import InputError
-from factorkit.lasso.intraday.sessions import usual_bar
+from factorkit.lasso.intraday.sessions import check_timezone, usual_bar
 from factorkit.panel.columns import distinct_values
 from factorkit.panel.dates import parse_dates, parse_times
 
@@ -27,22 +27,17 @@ def _time_of_day(value: object, name: object) -> pd.Timedelta:
     if match := TIME_OF_DAY.fullmatch(str(value).strip()):
         hour, minute, second, half = match.groups()
         hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
-        if (
-            time := pd.Timedelta(hours=hours, minutes=int(minute), seconds=float(second or 0))
-        ) <= DAY:
+        time = pd.Timedelta(hours=hours, minutes=int(minute), seconds=float(second or 0))
+        if time <= DAY:
             return time
     raise InputError(f"{name} holds {value!r}, which is no time of day. Write it like '09:30'.")
 
 
 def _from_numbers(values: pd.Index) -> pd.DatetimeIndex:
     # As a count, 202401020930 would be a moment in 1976, which is before the range.
+    low, high = EPOCH_SECONDS
     for unit, per_second in EPOCH_UNITS.items():
-        if (
-            EPOCH_SECONDS[0]
-            < values.min() / per_second
-            <= values.max() / per_second
-            < EPOCH_SECONDS[1]
-        ):
+        if low < values.min() / per_second and values.max() / per_second < high:
             return pd.to_datetime(values, unit=unit, utc=True)
     raise InputError(
         f"Times such as {values[0]} are not seconds (or their thousandths, and so on) since 1970. "
@@ -86,12 +81,7 @@ def _codes(column: pd.Series) -> tuple[Ints, pd.Index]:
 
 
 def _in_zone(stamps: pd.DatetimeIndex, timezone: Any) -> pd.DatetimeIndex:
-    try:
-        zone = pd.Timestamp(0, tz=timezone).tz
-    except (KeyError, ValueError, TypeError):
-        raise InputError(
-            f"timezone={timezone!r} is not known. Name one such as 'America/New_York'."
-        ) from None
+    zone = check_timezone(timezone)
     if stamps.tz is not None:
         return stamps.tz_convert(zone)
     local = stamps.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")

@@ -88,6 +88,13 @@ class Bars(Result):
         return self.close.count(axis=1).plot(ax=ax, ylabel="Assets with a trade")
 
 
+def field_tables(bars: Bars, names: Sequence[str], option: str) -> dict[str, pd.DataFrame]:
+    """The tables that `option` names, which the bars must have."""
+    for name in names:
+        check_option(option, name, [field for field in FIELDS if getattr(bars, field) is not None])
+    return {name: getattr(bars, name) for name in names}
+
+
 class Cells(NamedTuple):
     """The source's values, before they are put in their places."""
 
@@ -120,7 +127,9 @@ def _flat(source: Table) -> pd.DataFrame:
 def _time_names(frame: pd.DataFrame, time: Any) -> list[Hashable]:
     names = frame.columns.get_level_values(0)
     if time is not None:
-        return [Header(names).spelling(name) for name in check_names("time", time)[:2]]
+        if not 1 <= len(given := check_names("time", time)) <= 2:
+            raise InputError(f"time= takes one column, or a date and a time of day, not {time!r}.")
+        return [Header(names).spelling(name) for name in given]
     # T and TIME are tickers too, and a column of prices is not whole numbers.
     columns = list(
         zip(names, frame.dtypes, map(str, frame.head(1).astype(object).iloc[0]), strict=True)
@@ -134,10 +143,10 @@ def _time_names(frame: pd.DataFrame, time: Any) -> list[Hashable]:
     clock = next(n for n in (_usual("time", others), *stamped, names[0]) if n is not None)
     if (date := _usual("date", others)) in (None, clock):
         return [clock]
-    is_time_of_day = re.fullmatch(
-        r"(0 days )?[\d:.]{1,18}( ?[AaPp][Mm])?", first := str(frame[clock].iloc[0])
-    )
-    return [date, clock] if is_time_of_day and len(first.split(".")[0]) != 10 else [clock]
+    first = str(frame[clock].iloc[0])
+    is_time_of_day = re.fullmatch(r"(0 days )?[\d:.]{1,18}( ?[AaPp][Mm])?", first)
+    is_epoch = len(first.split(".")[0]) == 10  # seconds since 1970
+    return [date, clock] if is_time_of_day and not is_epoch else [clock]
 
 
 def _by_level(frame: pd.DataFrame, close: Hashable, notes: Notes) -> Cells:

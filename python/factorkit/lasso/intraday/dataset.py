@@ -18,7 +18,7 @@ from factorkit.lasso.intraday.bars import Bars
 from factorkit.lasso.intraday.manifest import MANIFEST
 from factorkit.lasso.intraday.plans import Job, plain_label, plan_files, plan_table
 from factorkit.lasso.intraday.runs import run_into
-from factorkit.lasso.intraday.sessions import check_bar
+from factorkit.lasso.intraday.sessions import check_bar, check_timezone
 from factorkit.lasso.intraday.settings import (
     HALF_LIFE,
     Method,
@@ -65,10 +65,7 @@ def _given_layout(time: Any, asset: Any, value: Any, sessions: Any, timezone: An
     named = [name for name in (*times, asset, value, sessions) if name is not None]
     if len(times) > 2 or not all(isinstance(name, str) for name in named):
         raise InputError("In a data set, time=, asset=, value= and sessions= are names of columns.")
-    try:
-        pd.Timestamp(0, tz=timezone)
-    except (KeyError, ValueError, TypeError):
-        raise InputError(f"timezone={timezone!r} is no zone like 'America/New_York'.") from None
+    check_timezone(timezone)
     return DatasetLayout(times, asset, value, sessions, timezone)
 
 
@@ -157,9 +154,8 @@ def forecast_dataset(
         else check_settings(**rolling)
     )
     columns = [] if predictors is None else check_names("predictors", predictors)
-    if isinstance(predictors, pd.DataFrame | Mapping) or not all(
-        isinstance(c, str) for c in columns
-    ):
+    are_names = all(isinstance(name, str) for name in columns)
+    if isinstance(predictors, pd.DataFrame | Mapping) or not are_names:
         raise InputError("In a data set, predictors= names columns of a long table.")
     scheduler, bar = Scheduler(threads, executor, progress), check_bar(bar)
     prices, needs_opens = prices or isinstance(source, Bars), settings.target == "open-to-close"

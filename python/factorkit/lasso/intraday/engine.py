@@ -1,7 +1,7 @@
 """Whole sessions, cut into tasks of a few bars each."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -129,11 +129,11 @@ def forecast_sessions(
         shape = (len(day.index), len(targets))
         forecasts, penalties, intercepts = np.full((3, *shape), np.nan)
         status, counts = np.full(shape, Status.WARMING_UP, np.int8), np.zeros(shape, np.int32)
-        arrays, slopes = (forecasts, status, penalties, intercepts, counts), []
-        columns: list[np.ndarray] = [*arrays]
+        arrays: tuple[Any, Any, Any, Any, Any] = (forecasts, status, penalties, intercepts, counts)
+        slopes = []
         for bars, piece in plan:
             for bar, (*parts, predictors) in enumerate(next(answers), bars.start):
-                for array, part in zip(columns, parts, strict=True):
+                for array, part in zip(arrays, parts, strict=True):
                     array[bar, piece] = part
                 if predictors is not None:
                     slopes.append(

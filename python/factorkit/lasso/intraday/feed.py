@@ -116,9 +116,10 @@ class Feed:
         if level > 20 * self.largest:  # or else it is a rise of the whole market
             largest = max([self.largest, *map(np.nanmax, self.positive)])
             many = len(known) >= (3 if largest else 20)
+            remedy = "Call update_prices in place of update."
             if max(0.9 if many else 5, 20 * largest) <= level < 1e7:
-                raise prices_for_returns(level, "Call update_prices in place of update.")
-            refuse_prices(np.array(positive), "Call update_prices in place of update.")
+                raise prices_for_returns(level, remedy)
+            refuse_prices(np.array(positive), remedy)
         return replace(self, prices=None, ages=None, positive=positive)
 
     def with_prices(

@@ -26,7 +26,8 @@ from factorkit.lasso.intraday.sessions import (
 )
 from factorkit.lasso.intraday.settings import OnlineSettings, Settings
 from factorkit.panel import numeric_values
-from factorkit.panel.columns import VENDOR_CODES, Role
+from factorkit.panel.codes import LEAST_SUSPECT
+from factorkit.panel.columns import Role
 
 
 class BarFits(Protocol):
@@ -147,13 +148,13 @@ def as_row(values: Any, labels: pd.Index, notes: Notes, role: Role, what: str = 
                 f"{values.shape}. For several bars, call warm_start."
             )
         _check_length(len(values), labels, role, what)
-        limit = -max(VENDOR_CODES) if role == "return" else LARGEST_RETURN
+        limit = -LEAST_SUSPECT if role == "return" else LARGEST_RETURN
         if values.dtype == np.float64 and not (np.abs(values) >= limit).any():
             return values
         values = pd.Series(values, labels)
     elif values.dtype == np.float64 and values.index.equals(labels):
         plain = values.to_numpy()
-        if not ((plain <= max(VENDOR_CODES)) | (plain > LARGEST_RETURN)).any():
+        if not ((plain <= LEAST_SUSPECT) | (plain > LARGEST_RETURN)).any():
             return plain
     if values.dtype.kind == "f":
         check_returns(values.to_numpy(np.float64, na_value=np.nan), values.index, role)

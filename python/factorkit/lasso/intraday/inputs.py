@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from factorkit._checks import check_option, some
+from factorkit._checks import some
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError
-from factorkit.lasso.intraday.bars import FIELDS, Bars
+from factorkit.lasso.intraday.bars import Bars, field_tables
 from factorkit.lasso.intraday.outcomes import open_to_close
 from factorkit.lasso.intraday.prices import refuse_prices, split_prices
 from factorkit.lasso.intraday.sessions import (
@@ -99,13 +99,9 @@ def read_predictors(predictors: Any, history: History, notes: Notes) -> tuple[pd
         return pd.Index([]), np.empty((len(index), 0))
     if isinstance(predictors, str | list | tuple):
         names = [predictors] if isinstance(predictors, str) else predictors
-        if history.bars is None:
+        if history.bars is None or not all(isinstance(name, str) for name in names):
             raise InputError("predictors= takes a table, a dict of tables, or a field of Bars.")
-        for name in names:
-            check_option(
-                "predictors", name, [f for f in FIELDS if getattr(history.bars, f) is not None]
-            )
-        predictors = {name: getattr(history.bars, name) for name in names}
+        predictors = field_tables(history.bars, names, "predictors")
     if not isinstance(predictors, Mapping):
         frame = _aligned(predictors, index)
     elif not predictors:

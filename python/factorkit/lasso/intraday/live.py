@@ -124,13 +124,16 @@ class LassoForecaster(LiveForecaster):
         """Between bars, do the part of the next update that needs only the past. Optional."""
         self._window.prepare()
 
-    def warm_start(self, history: Table | Bars, *, sessions: Any = None) -> pd.Series:
+    def warm_start(
+        self, history: Table | Bars, *, sessions: Any = None, log: bool = False
+    ) -> pd.Series:
         """Start again from recent returns or `Bars`, as if their rows had arrived one by one.
 
         Only the last session matters. Returns the forecasts of the bar after the last row.
+        `log` makes log returns from `Bars`, as in `update_prices`.
         """
         notes: Notes = []
-        read, feed = self._read_history(history, sessions, False, notes)
+        read, feed = self._read_history(history, sessions, log, notes)
         last = read.table.days[-1]
         values = np.full((len(last.values), len(self.assets)), np.nan)
         values[:, self._sorted.get_indexer(read.table.assets)] = last.values

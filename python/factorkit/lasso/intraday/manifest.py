@@ -70,6 +70,14 @@ def _check_contents(manifest: dict[str, Any]) -> None:
         entry.setdefault("has_checksum", False)
 
 
+def newer_format(path: object, version: object, known: int) -> InputError:
+    return InputError(
+        f"{path} is in version {version} of the format, and this release reads up to version "
+        f"{known}. Upgrade factorkit.",
+        kind="version",
+    )
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
@@ -87,11 +95,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             kind="damaged",
         ) from None
     if is_newer:
-        raise InputError(
-            f"{path} is in version {manifest['version']} of the format, and this release reads "
-            f"up to version {VERSION}. Upgrade factorkit.",
-            kind="version",
-        )
+        raise newer_format(path, manifest["version"], VERSION)
     return manifest
 
 

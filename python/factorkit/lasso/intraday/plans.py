@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from factorkit._checks import check_memory, check_option, some
+from factorkit._checks import check_memory, some
 from factorkit._kernels import Scheduler
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError
-from factorkit.lasso.intraday.bars import FIELDS, Bars
+from factorkit.lasso.intraday.bars import Bars, field_tables
 from factorkit.lasso.intraday.engine import bytes_per_target, note_short_sessions
 from factorkit.lasso.intraday.feed import session_name
 from factorkit.lasso.intraday.inputs import series_labels
@@ -140,10 +140,7 @@ def plan_table(
     """The sessions of a table in memory, their bar, and a layout that says if they are days."""
     tables: dict[str | None, pd.DataFrame] = {}
     if isinstance(source, Bars):
-        fields = [field for field in FIELDS if getattr(source, field) is not None]
-        for name in columns:
-            check_option("the field of the bars", name, fields)
-        tables = {name: getattr(source, name) for name in columns}
+        tables |= field_tables(source, columns, "the field of the bars").items()
         sessions, bar = source.sessions if sessions is None else sessions, bar or source.bar
         notes += source.notes
         source = source.close

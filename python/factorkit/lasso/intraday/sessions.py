@@ -36,17 +36,15 @@ class Sessions:
     bar: pd.Timedelta | None  # None where the rows are simply taken as neighbours
     days: Sequence[Session]
 
-    def assemble(self, blocks: Sequence[np.ndarray], columns: pd.Index) -> pd.DataFrame:
-        """One array of bars per session, as a frame in the input's row order."""
-        return in_input_order(blocks, [day.rows for day in self.days], self.index, columns)
-
     def to_frame(self) -> pd.DataFrame:
-        return self.assemble([day.values for day in self.days], self.assets)
+        values, rows = [day.values for day in self.days], [day.rows for day in self.days]
+        return in_input_order(values, rows, self.index, self.assets)
 
 
 def in_input_order(
     blocks: Sequence[np.ndarray], rows: Sequence[Ints], index: pd.Index, columns: pd.Index
 ) -> pd.DataFrame:
+    """One array of bars per session, as a frame in the row order of the input."""
     out = np.empty((len(index), len(columns)), blocks[0].dtype)
     for block, places in zip(blocks, rows, strict=True):
         out[places[places >= 0]] = block[places >= 0]
@@ -89,6 +87,15 @@ def check_bar(bar: Any) -> pd.Timedelta | None:
         except ValueError:
             pass
     raise InputError(f"bar must be a length of time such as '1min' or '5s', not {bar!r}.")
+
+
+def check_timezone(timezone: Any) -> datetime.tzinfo | None:
+    try:
+        return pd.Timestamp(0, tz=timezone).tz
+    except (KeyError, ValueError, TypeError):
+        raise InputError(
+            f"timezone={timezone!r} is not known. Name one such as 'America/New_York'."
+        ) from None
 
 
 def as_times(values: pd.Index) -> pd.DatetimeIndex | None:
@@ -144,12 +151,12 @@ def check_returns(values: Floats, assets: pd.Index, role: Role = "return") -> No
 
 
 def minute_values(frame: pd.DataFrame, notes: Notes, role: Role = "return") -> Floats:
-    """The frame as float64. In a window one infinite value would spoil 30 minutes: refuse it."""
+    """The frame as float64. An infinite value is refused, as it would spoil whole windows."""
     if all(isinstance(kind, np.dtype) and kind.kind == "f" for kind in set(frame.dtypes)):
         # In one block: a table from Arrow has a block per column, which makes each pass slow.
         frame = pd.DataFrame(frame.to_numpy(np.float64), columns=frame.columns, copy=False)
     floats = frame.select_dtypes("floating")
-    check_returns(floats.to_numpy(np.float64, na_value=np.nan), floats.columns)
+    check_returns(floats.to_numpy(np.float64, na_value=np.nan), floats.columns, role)
     return numeric_matrix(frame, notes, role)
 
 

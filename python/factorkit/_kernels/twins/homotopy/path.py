@@ -19,9 +19,8 @@ END_OF_TIME = 1e15
 SAME_TIME = 1e-12  # relative
 NO_SLOPE = 1e-11
 ON_BOUNDARY = 1e-12
-CREEPING = (
-    1e-6  # a near copy with a smaller slope waits, so that two swaps of copies do not overlap
-)
+# A near copy with a smaller slope waits, so that two swaps of copies do not overlap.
+CREEPING = 1e-6
 TIED = 1e-9
 BREACH = 1e-10  # a column this far past the penalty fails the path
 # Squared distances of a column from the span of the others.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from factorkit._kernels import Scheduler, kernels, spans
-from factorkit._typing import Floats, Ints
+from factorkit._typing import Bools, Floats
 from factorkit.lasso.intraday.online.state import BLOCK, FEATURES, FITTED, NEXT, Arrays
 from factorkit.lasso.intraday.outcomes import over_horizon
 from factorkit.lasso.intraday.settings import OnlineSettings
@@ -98,9 +98,8 @@ class OnlineLesson:
         outcomes = np.where(known, outcomes, 0.0)
         self.errors[:, stocks] = (outcomes - dense) * known
         products = np.stack([fitted * outcomes, fitted * fitted * known], axis=1)
-        arrays["record"][:, stocks] = self.decay * arrays["record"][:, stocks] + products.sum(
-            axis=0
-        )
+        record = arrays["record"][:, stocks]
+        record[:] = self.decay * record + products.sum(axis=0)
 
     def _pool(self) -> None:
         """The slopes that all stocks share, and by how much the dense forecasts have come true."""
@@ -134,7 +133,7 @@ class OnlineLesson:
         total = self.spreads.sum(axis=0, dtype=np.float64)
         total = (total + total.T) / 2
         total += PRIOR_STOCKS / (self.settings.horizon * OWN_RIDGE) * np.eye(FEATURES)
-        stocks = np.count_nonzero(self.arrays["moments"][:, 0, 0])
+        stocks = np.count_nonzero(self.arrays["moments"][:, OWN, OWN])
         self.arrays["prior"][:] = total / (stocks + PRIOR_STOCKS)
 
     def _add_gram(self, series: slice) -> None:
@@ -147,7 +146,7 @@ class OnlineLesson:
         self.arrays[NEXT + "threshold"][0] = self.settings.threshold or usual
         ranks = np.cumsum(seen[: self.stocks])
         wait = min(1 + ranks[-1] // PEERS_PER_BLOCK, LONGEST_PEER_WAIT)
-        self.due: Ints = seen[: self.stocks] & ((ranks + self.bars // BLOCK) % wait == 0)
+        self.due: Bools = seen[: self.stocks] & ((ranks + self.bars // BLOCK) % wait == 0)
 
     def _fit_sparse(self, stocks: slice) -> None:
         arrays, squares = self.arrays, self.scores**2

@@ -69,10 +69,8 @@ class OnlineModel:
             if self._lesson is not None:
                 self._lesson.advance(BLOCK, scheduler)
             self.arrays |= {name: self.arrays[NEXT + name] for name in FITTED}
-            self._block, self._lesson = (
-                self._block + 1,
-                OnlineLesson(self.arrays, self.settings, self.bars),
-            )
+            self._lesson = OnlineLesson(self.arrays, self.settings, self.bars)
+            self._block += 1
         if self._lesson is not None:
             self._lesson.advance(BLOCK if ahead else self.bars % BLOCK + 1, scheduler)
 

@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from factorkit._typing import Floats, Ints
 from factorkit.errors import InputError
 from factorkit.lasso.intraday.feed import Feed, session_name
 from factorkit.lasso.intraday.forecaster import MinuteForecasts
+from factorkit.lasso.intraday.manifest import newer_format
 from factorkit.lasso.intraday.online.learner import Learner
 from factorkit.lasso.intraday.online.model import OnlineModel
 from factorkit.lasso.intraday.online.state import SPARSE, Arrays, blank_arrays
@@ -32,8 +32,6 @@ from factorkit.lasso.intraday.settings import OnlineSettings, check_online_setti
 FORMAT, VERSION = "factorkit-online-lasso", 1
 HEADER = "header.json"
 EXTRA = "extra_"  # in front of the arrays that the caller adds
-
-
 IN_FOLDER = "_state.zip"  # of a data set's forecasts
 
 
@@ -173,16 +171,12 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
 
 def read_state(path: str | os.PathLike[str]) -> tuple[Learner, dict[str, Any], Arrays]:
     """The learner, the header and the extra arrays. Call it inside `reading`."""
-    with zipfile.ZipFile(Path(path)) as archive:
+    with zipfile.ZipFile(path) as archive:
         header = json.loads(archive.read(HEADER))
         if header["format"] != FORMAT:
             raise ValueError(f"its format is {header['format']!r}")
         if header["version"] > VERSION:
-            raise InputError(
-                f"{path} is in version {header['version']} of the format, and this release reads "
-                f"up to version {VERSION}. Upgrade factorkit.",
-                kind="version",
-            )
+            raise newer_format(path, header["version"], VERSION)
         settings = check_online_settings(**header["settings"])
         assets, extras = (unpack_labels(header[name]) for name in ("assets", "predictors"))
         arrays = blank_arrays(len(assets), len(assets) + len(extras), settings.horizon)
