@@ -31,20 +31,6 @@ FACTORKIT_INLINE double weight_of(Array1<const double> weights, Index row) {
   return weights.size() ? weights[row] : 1.0;
 }
 
-template <int kStep>
-FACTORKIT_INLINE void transpose(Doubles* rows) {
-  if constexpr (kStep > 0) {
-    FACTORKIT_UNROLL
-    for (int pair = 0; pair < kLanes / 2; ++pair) {
-      const int i = pair / kStep * 2 * kStep + pair % kStep;
-      const Doubles a = rows[i], b = rows[i + kStep];
-      rows[i] = simd::interleave<double, kStep, false>(a, b);
-      rows[i + kStep] = simd::interleave<double, kStep, true>(a, b);
-    }
-    transpose<kStep / 2>(rows);
-  }
-}
-
 // Turns the columns, less their origins, into rows, a chunk at a time. A 1 follows the last column.
 class RowChunks {
  public:
@@ -86,7 +72,7 @@ class RowChunks {
               square[k] = simd::splat(double(j + k == count_));
             }
           }
-          transpose<kLanes / 2>(square);
+          simd::transpose<double>(square);
           FACTORKIT_UNROLL
           for (Index k = 0; k < kLanes; ++k) simd::store(rows + (i + k) * width + j, square[k]);
         }

@@ -13,20 +13,6 @@ constexpr Index kLanes = simd::kLanes<double>;
 constexpr Index kCopiedTogether = 512;  // series: a page of each date
 constexpr Index kSummedTogether = 4;    // series that share each load of a factor
 
-template <int kStep = kLanes / 2>
-FACTORKIT_INLINE void transpose_square(Doubles* rows) {
-  if constexpr (kStep > 0) {
-    FACTORKIT_UNROLL
-    for (int pair = 0; pair < kLanes / 2; ++pair) {
-      const int i = pair / kStep * 2 * kStep + pair % kStep;
-      const Doubles a = rows[i], b = rows[i + kStep];
-      rows[i] = simd::interleave<double, kStep, false>(a, b);
-      rows[i + kStep] = simd::interleave<double, kStep, true>(a, b);
-    }
-    transpose_square<kStep / 2>(rows);
-  }
-}
-
 double largest_size(const double* values, Index count) {
   Doubles lanes{};
   Index t = 0;
@@ -73,7 +59,7 @@ void transpose(const double* values, Index rows, Index cols, Index step, double*
       Doubles square[kLanes];
       FACTORKIT_UNROLL
       for (Index k = 0; k < kLanes; ++k) square[k] = simd::load(values + (i + k) * step + j);
-      transpose_square(square);
+      simd::transpose<double>(square);
       FACTORKIT_UNROLL
       for (Index k = 0; k < kLanes; ++k) simd::store(out + (j + k) * out_step + i, square[k]);
     }

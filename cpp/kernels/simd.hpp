@@ -212,16 +212,18 @@ FACTORKIT_INLINE Vector<T> totals(Vector<T>* rows) {
   }
 }
 
-template <int kStep = kLanes<int32_t> / 2>
-FACTORKIT_INLINE void transpose(Ints* rows) {
+// Of a square with as many rows as lanes.
+template <class T, int kStep = kLanes<T> / 2>
+FACTORKIT_INLINE void transpose(Vector<T>* rows) {
   if constexpr (kStep > 0) {
-    for (int pair = 0; pair < kLanes<int32_t> / 2; ++pair) {
+    FACTORKIT_UNROLL
+    for (int pair = 0; pair < kLanes<T> / 2; ++pair) {
       const int i = pair / kStep * 2 * kStep + pair % kStep;
-      const Ints a = rows[i], b = rows[i + kStep];
-      rows[i] = interleave<int32_t, kStep, false>(a, b);
-      rows[i + kStep] = interleave<int32_t, kStep, true>(a, b);
+      const Vector<T> a = rows[i], b = rows[i + kStep];
+      rows[i] = interleave<T, kStep, false>(a, b);
+      rows[i + kStep] = interleave<T, kStep, true>(a, b);
     }
-    transpose<kStep / 2>(rows);
+    transpose<T, kStep / 2>(rows);
   }
 }
 

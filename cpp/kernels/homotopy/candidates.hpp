@@ -208,7 +208,7 @@ class Candidates {
       for (int i = 0; i < kBlock; ++i) {
         std::memcpy(tile + i, fine + columns[i] * rows_.width() + 2 * pair, sizeof(Ints));
       }
-      transpose(tile);
+      transpose<int32_t>(tile);
       // Rows past the last pair spill into the next block, which is written afterwards.
       for (int i = 0; i < kBlock; ++i) store(block + (pair + i) * kBlock, tile[i]);
     }
