@@ -358,3 +358,8 @@ def test_extreme_input_gives_bounded_forecasts(backend):
 
     check()
     assert np.count_nonzero(answered) >= 24
+
+
+def test_a_list_of_series_is_not_taken_for_fields_of_bars(returns, as_bars):
+    with pytest.raises(fk.InputError, match="a dict of tables"):
+        fk.online_lasso(as_bars(returns), predictors=[returns.mean(axis=1)])
