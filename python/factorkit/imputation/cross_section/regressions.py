@@ -211,8 +211,8 @@ def fill_by_regression(
     if method in ("f-xs", "bf-xs"):
         earliest, backward = Latest.start(len(options.columns)), source.periods[::-1]
         for period, fitted in _fitted_sections(source, options, scheduler, spectrum, backward):
-            held = earliest.exchange(source, period, fitted)
-            futures.append([table.astype(source.dtype, copy=False) for table in held])
+            # As one array, it fills the hole that a freed table of doubles leaves.
+            futures.append(np.array(earliest.exchange(source, period, fitted), source.dtype))
 
     # Weaker rules go first, and better ones overwrite them.
     rules = [rule for rule in reversed(FALLBACKS[method]) if rule in REGRESSORS]
