@@ -42,7 +42,9 @@ environment = os.environ | {
     "LD_PRELOAD": ":".join(runtimes),
     "ASAN_OPTIONS": "detect_leaks=0",  # the interpreter never frees its modules
     "FACTORKIT_BACKEND": variant,
-    "PYTHONPATH": os.pathsep.join([str(packages), str(CHECKOUT / "tools"), *site.getsitepackages()]),
+    "PYTHONPATH": os.pathsep.join(
+        [str(packages), str(CHECKOUT / "tools"), *site.getsitepackages()]
+    ),
 }
 # An empty environment keeps an editable install from taking the place of the sanitized copy.
 venv.create(build / "venv", symlinks=True)
