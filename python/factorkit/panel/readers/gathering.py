@@ -67,7 +67,8 @@ def _read_block(block: pa.Table, chosen: list[int]) -> tuple[list[pa.ChunkedArra
     values, spellings, marked, other = (each.reshape(len(chosen), -1) for each in stacked)
     spelled = np.bitwise_or.reduce(spellings, axis=1).tolist()
     marks = marked.sum(axis=1).tolist() if marked.any() else [0] * len(chosen)
-    return columns, zip(chosen, values, spelled, marks, other.any(axis=1).tolist(), strict=True)
+    has_text = map(bool, np.count_nonzero(other, axis=1))
+    return columns, zip(chosen, values, spelled, marks, has_text, strict=True)
 
 
 def gather(
