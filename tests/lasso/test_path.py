@@ -363,3 +363,11 @@ def test_float32_gives_the_answer_of_its_values_in_double(problem, shape, table,
     assert peak < 9.6e6
     assert_array_equal(ours.cv_errors, expected.cv_errors)
     assert_allclose(ours.predict(narrow), expected.predict(narrow.astype(float)), atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_a_vendors_code_among_a_frames_predictors_is_refused(problem, kind):
+    x, y = problem(60, 5)
+    x[:6, 1] = -9999
+    with pytest.raises(fk.InputError, match="Column 1 holds -9999"):
+        fk.lasso_cv(pd.DataFrame(x.astype(kind)), y)

@@ -14,7 +14,7 @@ from factorkit._kernels import kernels
 from factorkit._typing import Bools, Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.panel.arrow import from_arrow_family
-from factorkit.panel.codes import VENDOR_CODES, matches_codes, refuse_vendor_codes
+from factorkit.panel.codes import LEAST_SUSPECT, matches_codes, refuse_vendor_codes
 from factorkit.panel.numbers import COMMA, among, matching, read_numbers
 
 Role = Literal["plain", "value", "return", "weight"]  # "plain" values are not checked
@@ -24,7 +24,7 @@ COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 # A column is searched for faults only if it has a value as low as this, or an infinite one.
 SUSPECT_UP_TO = {"plain": -np.inf, "weight": -5e-324}
-SUSPECT_UP_TO |= dict.fromkeys(("value", "return"), max(VENDOR_CODES))
+SUSPECT_UP_TO |= dict.fromkeys(("value", "return"), LEAST_SUSPECT)
 DRESSED_NUMBER = r"[-+−($€£ ]*\d[\d.,' ]*[%$€£) ]*"
 WHOLE_NUMBER = r"\d+(\.0)?"
 ZERO_LED = r"0\d+"
@@ -297,7 +297,7 @@ def stored_values(
         text = f"{coded.sum():,} codes from missing_values= in {name!r} are missing."
         notes.append(Note(text, "missing-codes", coded.sum(), [name]))
         values = np.where(coded, np.nan, values)
-    if _is_beyond_suspicion(values, role):
+    if is_beyond_suspicion(values, role):
         return values
     if (infinite := np.isinf(values)).any():
         text = f"{infinite.sum():,} infinite values in {name!r} were taken as missing."
@@ -316,11 +316,12 @@ def stored_values(
     return values
 
 
-def _is_beyond_suspicion(values: np.ndarray, role: Role) -> bool:
+def is_beyond_suspicion(values: np.ndarray, role: Role) -> bool:
+    """Whether no value is infinite, or low enough to be a code or a negative weight."""
     floor = SUSPECT_UP_TO[role]
     if values.dtype == np.float64:
         return kernels.all_above([values.ravel("K")], floor)
-    low, high = (float(each.reduce(values, initial=0)) for each in (np.fmin, np.fmax))
+    low, high = (float(each.reduce(values, None, initial=0)) for each in (np.fmin, np.fmax))
     return low > floor and high < np.inf
 
 
@@ -337,7 +338,7 @@ def numeric_matrix(
         values, suspect = np.empty(frame.shape, order="F"), np.ones(frame.shape[1], bool)
     else:
         values = np.require(frame.to_numpy(dtype=np.float64), requirements="A")
-        if not len(missing_values) and _is_beyond_suspicion(values, role):
+        if not len(missing_values) and is_beyond_suspicion(values, role):
             return values
         suspect = ((values <= SUSPECT_UP_TO[role]) | (values == np.inf)).any(axis=0)
         if len(missing_values):

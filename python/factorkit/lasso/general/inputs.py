@@ -10,7 +10,8 @@ from factorkit._checks import check_memory, some
 from factorkit._typing import Bools, Floats, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.panel import as_frame, numeric_matrix
-from factorkit.panel.columns import VENDOR_CODES, Role
+from factorkit.panel.codes import LEAST_SUSPECT
+from factorkit.panel.columns import Role, is_beyond_suspicion
 
 
 @dataclass(frozen=True)
@@ -28,20 +29,20 @@ def numeric_table(
 ) -> tuple[Floats, pd.Index]:
     """The values, with NaN for gaps, and the column names. Plain arrays bypass pandas.
 
-    Predictors that are all float32 stay so.
+    Predictors that are all float32 stay so, unless some need a closer look.
     """
     if isinstance(table, np.ma.MaskedArray):
         table = pd.DataFrame(table)
     if isinstance(table, np.ndarray) and table.ndim in (1, 2) and table.dtype.kind in "fiub":
         kind: Any = np.float32 if table.dtype == np.float32 and role == "value" else np.float64
         values = np.asarray(table if table.ndim == 2 else table[:, None], kind)
-        coded = role == "return" and (values <= max(VENDOR_CODES)).any()
+        coded = role == "return" and (values <= LEAST_SUSPECT).any()
         if not (coded or np.isinf(values).any()):
             return values, pd.RangeIndex(values.shape[1])
     frame = as_frame(table, name)
     if role == "value" and set(frame.dtypes) == {np.dtype(np.float32)}:
         values = frame.to_numpy()
-        if not np.isinf(values).any():
+        if is_beyond_suspicion(values, role):
             return values, frame.columns
     return numeric_matrix(frame, notes, role), frame.columns
 
