@@ -126,6 +126,12 @@ def test_what_an_executor_holds_is_bounded_in_bytes(monkeypatch):
     assert shared.batch_sizes == [30] * 8
 
 
+def test_an_executor_of_threads_takes_tasks_that_cannot_be_pickled():
+    tasks = [(lambda: 1,), (threading.Lock(),), ((n for n in "ab"),)] * 8
+    with ThreadPoolExecutor(2) as executor:
+        assert run(id, tasks, executor=executor) == [id(task) for (task,) in tasks]
+
+
 def test_after_a_failure_the_last_batch_is_cancelled_first():
     with pytest.raises(ZeroDivisionError):
         run(operator.truediv, [(1, 0)] * 4, executor=(executor := Slow()))

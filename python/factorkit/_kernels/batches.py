@@ -5,7 +5,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 Task = tuple[Any, ...]
@@ -41,6 +41,12 @@ class _ByteCounter:
         self.length += memoryview(data).nbytes
 
 
+def _measure(pickler: pickle.Pickler, task: Task) -> None:
+    # An executor of threads needs no pickle, and any other reports the failure itself.
+    with suppress(pickle.PicklingError, AttributeError, TypeError):
+        pickler.dump(task)
+
+
 def local_batches(tasks: Iterator[Task], size: int) -> Batches:
     while batch := list(itertools.islice(tasks, size)):
         yield batch, 0
@@ -52,11 +58,11 @@ def sent_batches(tasks: Iterator[Task], size: int) -> Batches:
         batch, counter = [first], _ByteCounter()
         # It copies no contiguous array, and counts once what several tasks share.
         pickler = pickle.Pickler(counter, protocol=5)
-        pickler.dump(first)
+        _measure(pickler, first)
         most = counter.length + MOST_ADDED_BYTES
         for task in itertools.islice(tasks, size - 1):
             batch.append(task)
-            pickler.dump(task)
+            _measure(pickler, task)
             if counter.length > most:
                 break
         yield batch, counter.length
