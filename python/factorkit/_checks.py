@@ -35,6 +35,12 @@ def check_option(name: str, value: object, valid: Collection[Any]) -> None:
         )
 
 
+def check_flags(**flags: object) -> None:
+    """Any text would count as true, "no" and "False" included."""
+    for name, value in flags.items():
+        check_option(name, value, (True, False))
+
+
 def check_integer(name: str, value: object, low: int = 0, high: int | None = None) -> int:
     """`value` as an int from `low` to `high`, both included."""
     if isinstance(value, Integral) and not isinstance(value, bool):
@@ -75,12 +81,19 @@ def check_names(name: str, value: Any) -> list[Any]:
     return names
 
 
-def check_memory(size: float, job: str, remedy: str) -> None:
-    """Refuse, before allocating anything, a job whose `size` further bytes cannot fit."""
+def _room_for(size: float) -> float:
     if size >= LARGE_JOB_BYTES:
         return_freed_memory()
-    left = memory_limit() if size < SMALL_JOB_BYTES else min(memory_limit(), memory_left())
-    if size > left:
+    return memory_limit() if size < SMALL_JOB_BYTES else min(memory_limit(), memory_left())
+
+
+def fits_in_memory(size: float) -> bool:
+    return size <= _room_for(size)
+
+
+def check_memory(size: float, job: str, remedy: str) -> None:
+    """Refuse, before allocating anything, a job whose `size` further bytes cannot fit."""
+    if size > (left := _room_for(size)):
         raise InputError(
             f"{job} needs about {size / 1e9:,.1f} GB of memory, and {left / 1e9:,.1f} GB is free "
             f"within this process's limits. {remedy}",

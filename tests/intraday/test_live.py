@@ -162,6 +162,7 @@ def test_a_prepared_update_builds_no_design(oracle, minutes, monkeypatch):
         ({"penalty": "1SE"}, "Did you mean '1se'"),
         ({"penalty": 0}, "penalty"),
         ({"relative": True}, "needs a number"),
+        ({"penalty": 0.5, "relative": "no"}, "relative='no' is not one of"),
         ({"targets": ["z"]}, "not among the assets"),
         ({"missing": "drop"}, "missing"),
         ({"bar": 60}, "length of time"),
@@ -171,6 +172,24 @@ def test_a_prepared_update_builds_no_design(oracle, minutes, monkeypatch):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(fk.InputError, match=message):
         fk.LassoForecaster(**{"assets": ["a", "b"]} | options)
+
+
+@pytest.mark.parametrize(
+    ("call", "flag"),
+    [
+        (fk.prices_to_returns, "log"),
+        (fk.online_lasso, "log"),
+        (fk.online_lasso, "keep_predictors"),
+        (fk.rolling_lasso, "keep_predictors"),
+        (fk.evaluate_forecasts, "keep_groups"),
+        (lambda prices, log: fk.LassoForecaster(["a"]).warm_start(prices, log=log), "log"),
+        (lambda prices, log: fk.LassoForecaster(["a"]).update_prices([1.0], log=log), "log"),
+        (lambda prices, extend: fk.forecast_dataset(prices, "unused", extend=extend), "extend"),
+    ],
+)
+def test_a_word_is_not_taken_for_true(call, flag):
+    with pytest.raises(fk.InputError, match=f"{flag}='no' is not one of"):
+        call(pd.DataFrame({"a": [1.0, 2.0]}), **{flag: "no"})
 
 
 def test_a_skipped_bar_is_reported(oracle, minutes):

@@ -386,6 +386,30 @@ def test_a_file_of_gaps_is_judged_by_its_cells_before_any_is_read(write, monkeyp
         fk.read_table(path)
 
 
+@pytest.mark.parametrize("pack", [gzip, bz2])
+def test_an_archive_too_large_for_memory_is_refused_before_it_is_parsed(write, monkeypatch, pack):
+    text = b"x,y\n" + b"1.5,2.5\n" * 50_000
+    path = write(pack.compress(text), "data.csv.gz" if pack is gzip else "data.csv.bz2")
+    monkeypatch.setattr("factorkit._checks.memory_limit", lambda: 1e6)
+    monkeypatch.setattr("factorkit.panel.readers.delimited.read_csv", None)
+    with pytest.raises(fk.InputError, match="memory.*columns="):
+        fk.read_table(path)
+
+
+def test_an_archive_that_only_begins_like_a_large_one_is_read(write, monkeypatch):
+    values = np.append(np.zeros(25_000), np.random.default_rng(0).random(25_000))
+    frame = pd.DataFrame({"x": values, "y": values})
+    path = write(gzip.compress(frame.to_csv(index=False).encode()), "data.csv.gz")
+    monkeypatch.setattr("factorkit._checks.memory_limit", lambda: 1.7e6)
+    monkeypatch.setattr("factorkit.panel.readers.delimited.UNPACKED_BYTES", 150_000)
+    assert fk.read_table(path)["y"].tolist() == values.tolist()
+
+
+def test_exponents_do_not_make_a_thousands_mark_a_decimal_sign(write):
+    with pytest.raises(fk.InputError, match="decimals or thousands"):
+        fk.read_table(write('name,x\na,5e-3\nb,"1,234"\n'))
+
+
 def test_starmine(reference_dir, starmine):
     path = reference_dir / "data" / "starmine_1995.csv.gz"
     with pytest.raises(fk.InputError, match="64 repeat"):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from factorkit._checks import check_option
 from factorkit._display.markup import Figure
 from factorkit.errors import InputError
 from factorkit.inference.estimates import two_sided_pvalues
@@ -111,6 +112,7 @@ class JournalTable:
 
 def read_units(panel: Panel, returns: Hashable, percent: bool | None, cost: Cost | None) -> bool:
     """Whether the returns are in percent. A cost in decimals would vanish beside them."""
+    check_option("percent", percent, (True, False, None))
     guessed = returns_in_percent(panel, returns, percent)
     if guessed and percent is None and cost is not None:
         typical = np.nanmean(read_costs(panel, cost, True, []))

@@ -273,6 +273,7 @@ def evaluate_forecasts(
         True
     """
     check_option("by", by, get_args(Period))
+    check_option("keep_groups", keep_groups, (True, False, None))
     choice = read_errors(errors, "clustered", clusters=True)
     if choice.cluster_names:
         raise InputError("The verdict finds its own clusters. Leave cluster= out.", kind="option")

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from factorkit._checks import check_integer, check_names, check_option, some
+from factorkit._checks import check_flags, check_integer, check_names, check_option, some
 from factorkit._kernels import Scheduler
 from factorkit._typing import Notes, Table
 from factorkit.errors import InputError
@@ -143,6 +143,7 @@ def forecast_dataset(
         [(40, 5), (40, 5)]
     """
     check_option("method", method, get_args(Method))
+    check_flags(prices=prices, log=log, keep_predictors=keep_predictors, extend=extend)
     rolling: dict[str, Any] = {"window": window, "lags": lags, "folds": folds, "penalty": penalty}
     rolling |= {"relative": relative, "missing": missing}
     online: dict[str, Any] = {"horizon": horizon, "target": target, "half_life": half_life}

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from factorkit._checks import check_integer, check_names, some, suggest
+from factorkit._checks import check_flags, check_integer, check_names, some, suggest
 from factorkit._display import Axes, Result, Summary, plots
 from factorkit._kernels import Scheduler
 from factorkit._typing import Floats, Ints, Notes, Table
@@ -237,6 +237,7 @@ class LiveForecaster(ABC):
     def _read_prices(
         self, row: Floats, time: Any, session: Hashable, log: bool, max_stale: Any, notes: Notes
     ) -> tuple[Feed, Move, Floats]:
+        check_flags(log=log)
         if max_stale is not None:
             max_stale = check_integer("max_stale", max_stale)
         feed, move = self._moved(time, session, notes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from factorkit._checks import some
+from factorkit._checks import check_flags, some
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError
 from factorkit.lasso.intraday.bars import Bars, field_tables
@@ -47,6 +47,7 @@ def read_history(
     data: Table | Bars, notes: Notes, *, sessions: Any = None, bar: Any = None, log: bool = False
 ) -> History:
     """`log` says whether the returns of `Bars` are to be log returns."""
+    check_flags(log=log)
     if not isinstance(data, Bars):
         table = split_sessions(data, notes, sessions=sessions, bar=bar)
         for day in table.days:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from factorkit._checks import check_integer
+from factorkit._checks import check_flags, check_integer
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError, warn
 from factorkit.lasso.intraday.sessions import Session, Sessions, split_sessions
@@ -110,6 +110,7 @@ def prices_to_returns(
         >>> fk.prices_to_returns(prices)["AAA"].tolist()
         [nan, 0.0, 0.25]
     """
+    check_flags(log=log)
     if max_stale is not None:
         max_stale = check_integer("max_stale", max_stale)
     notes: Notes = []

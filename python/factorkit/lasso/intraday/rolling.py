@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from concurrent.futures import Executor
 from typing import Any
 
+from factorkit._checks import check_flags
 from factorkit._kernels import Scheduler
 from factorkit._typing import Notes, Table
 from factorkit.lasso.intraday.bars import Bars
@@ -56,6 +57,7 @@ def rolling_lasso(
         >>> len(run.forecasts.dropna())  # the first needs 33 earlier bars
         7
     """
+    check_flags(keep_predictors=keep_predictors)
     model: dict[str, Any] = {"window": window, "lags": lags, "folds": folds, "penalty": penalty}
     model |= {"relative": relative, "missing": missing}
     if is_data_set("rolling_lasso", returns, output, layout):

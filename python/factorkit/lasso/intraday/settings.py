@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
-from factorkit._checks import check_integer, check_number, check_option
+from factorkit._checks import check_flags, check_integer, check_number, check_option
 from factorkit.errors import InputError
 from factorkit.lasso.conventions import fold_codes
 
@@ -57,6 +57,7 @@ def check_settings(
     window = check_integer("window", window, 2, LONGEST_WINDOW)
     lags = check_integer("lags", lags, 1, MOST_LAGS)
     check_option("missing", missing, ("skip", "zero"))
+    check_flags(relative=relative)
     if not isinstance(penalty, str):
         penalty = check_number("penalty", penalty, 0, strict=True)
         return Settings(window, lags, (), penalty, bool(relative), missing)
@@ -91,6 +92,7 @@ def check_online_settings(
 ) -> OnlineSettings:
     horizon = check_integer("horizon", horizon, 1, LONGEST_HORIZON)
     check_option("target", target, get_args(Target))
+    check_flags(log=log)
     half_life = check_number("half_life", half_life, 30, 1e6)
     if threshold is not None:
         threshold = check_number("threshold", threshold, 0, 1e6, strict=True)

@@ -119,8 +119,11 @@ class CellTable(ABC):
             text = f"The header takes {self.depth} rows." if self.depth else "There is no header."
             notes.append(Note(text, "header-rows", self.depth))
         copies = 3 if self.options.alike else 2  # columns are cleaned, and a wide table joined too
-        self.file.check_memory(8 * copies * self.rows_expected * len(positions))
+        self._check_size(8 * copies * len(positions))
         return self.convert(self.blocks, positions, keys, notes)
+
+    def _check_size(self, bytes_per_row: int) -> None:
+        self.file.check_memory(bytes_per_row * self.rows_expected)
 
     def _gathered(
         self, blocks: Iterable[pa.Table], quantities: dict[int, bool]
@@ -135,7 +138,7 @@ class CellTable(ABC):
         }
         count, checked = math.ceil(expected / len(first)), 0
         for rows in gather(chain([first], blocks), [*columns.values()], self.scheduler, count):
-            if rows > 1.2 * checked:  # an archive hides how much is to come
+            if rows > 1.2 * checked:  # more may come than were expected
                 self.file.check_memory(8 * (checked := rows) * len(columns))
         return columns
 

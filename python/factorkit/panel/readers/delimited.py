@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
+from factorkit._checks import fits_in_memory
 from factorkit._typing import Notes
 from factorkit.errors import InputError
 from factorkit.panel.readers.cells import HEAD_ROWS, CellTable
@@ -21,7 +22,7 @@ from factorkit.panel.readers.source import SEPARATORS, File, FileOptions, refusi
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 ENCODING_CHUNK, ENCODING_CHUNKS = 1 << 16, 1 << 11  # a longer file is judged by its beginning
-UNPACKED_BYTES = 1 << 27
+UNPACKED_BYTES, COUNTED_BYTES = 1 << 27, 1 << 24
 BLOCK_CHARACTERS, HEAD_CHARACTERS, FOOTER_CHARACTERS = 1 << 21, 1 << 15, 1 << 12
 CHARACTERS_PER_COLUMN = 1 << 12  # a block is at least this long, as each column has a fixed cost
 LONGEST_LINE, LONGEST_CELL_LINES = 1 << 26, 100
@@ -77,10 +78,13 @@ class Delimited(CellTable):
 
     def __init__(self, file: File, options: FileOptions, expected: Collection[object]) -> None:
         self.file, self.stop, self.encoding = file, None, options.encoding
-        if file.unpack:  # a short archive is unpacked only once
-            with self._refusing(), file.open() as stream:
-                if len(raw := stream.read(UNPACKED_BYTES)) < UNPACKED_BYTES:
-                    file = self.file = file._replace(unpack=partial(io.BytesIO, raw))
+        self.lines_guessed = 0.0  # of an archive, from the share that its beginning takes
+        if file.unpack:
+            with self._refusing(), file.path.open("rb") as packed, file.unpack(packed) as stream:
+                raw, used = stream.read(UNPACKED_BYTES), max(packed.tell(), 1)
+            self.lines_guessed = _count(raw, b"\n") * file.path.stat().st_size / used
+            if len(raw) < UNPACKED_BYTES:  # a short one is unpacked only once
+                file = self.file = file._replace(unpack=lambda _: io.BytesIO(raw))
         with self._refusing(), file.open() as stream:
             self.encoding = options.encoding or _encoding(stream)
         head = self._first_lines(0)
@@ -94,6 +98,18 @@ class Delimited(CellTable):
         self.padded = any(line.startswith(" ") or f'{self.separator} "' in line for line in head)
         self.rows_expected = _lines_expected(file, head)
         super().__init__(file, options, expected)
+
+    def _check_size(self, bytes_per_row: int) -> None:
+        """An archive that may not fit has its lines counted: a guess is no ground for refusing."""
+        super()._check_size(bytes_per_row)
+        if fits_in_memory(bytes_per_row * self.lines_guessed):
+            return
+        lines = 0
+        with self._refusing(), self.file.open() as stream:
+            while block := stream.read(COUNTED_BYTES):
+                lines += _count(block, b"\n")
+                self.file.check_memory(bytes_per_row * lines)
+        self.rows_expected = max(self.rows_expected, lines)
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -84,10 +84,10 @@ class OpenTable(Protocol):
 class File(NamedTuple):
     path: Path
     format: str
-    unpack: Callable[[], Any] | None  # opens the bytes inside an archive
+    unpack: Callable[[Any], Any] | None  # opens the bytes inside an archive, by path or stream
 
     def open(self) -> Any:
-        return self.unpack() if self.unpack else self.path.open("rb")
+        return self.unpack(self.path) if self.unpack else self.path.open("rb")
 
     def check_memory(self, size: float) -> None:
         check_memory(size, f"Reading {self.path.name}", "Pick some of its columns with columns=.")
@@ -125,8 +125,8 @@ def _zip_member(path: Path) -> str:
 
 
 @contextmanager
-def _open_member(path: Path, member: str) -> Iterator[Any]:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+def _open_member(member: str, source: Any) -> Iterator[Any]:
+    with zipfile.ZipFile(source) as archive, archive.open(member) as stream:
         yield stream
 
 
@@ -145,7 +145,7 @@ def find_file(given: FilePath) -> File:
     suffix = path.suffix.lower()
     if suffix == ".zip":
         member = _zip_member(path)
-        return File(path, _format(member), partial(_open_member, path, member))
+        return File(path, _format(member), partial(_open_member, member))
     if suffix in DECOMPRESSORS:
-        return File(path, _format(path.stem), partial(DECOMPRESSORS[suffix], path, "rb"))
+        return File(path, _format(path.stem), DECOMPRESSORS[suffix])
     return File(path, _format(path.name), None)

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from concurrent.futures import Executor
 from typing import Any
 
+from factorkit._checks import check_flags
 from factorkit._kernels import Scheduler
 from factorkit._kernels.progress import with_progress
 from factorkit._typing import Notes, Table
@@ -63,6 +64,7 @@ def online_lasso(
         >>> bool(errors.sum().sum() < (run.returns**2).sum().sum())
         True
     """
+    check_flags(keep_predictors=keep_predictors)
     model: dict[str, Any] = {"horizon": horizon, "target": target, "half_life": half_life}
     model |= {"threshold": threshold, "log": log}
     if is_data_set("online_lasso", returns, output, layout):
