@@ -5,7 +5,8 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
 
 import factorkit as fk
 from factorkit import _checks
@@ -92,13 +93,26 @@ def test_blocks_refuse_what_a_whole_design_does(small, monkeypatch):
         fk.logit(frame, "I(x0 > 3.1) ~ x0 + x1")
 
 
-def test_a_large_robust_fit_keeps_its_values_when_the_table_changes(small, monkeypatch):
-    never_hold(monkeypatch)
-    table = {name: small[0].to_pandas()[name].to_numpy(copy=True) for name in ("y", "x0", "x1")}
-    fit = fk.robust_regression(pd.DataFrame(table, copy=False), "y", ["x0", "x1"])
-    before = fit.residuals
-    table["x0"][:] = table["y"][:] = 0
-    assert pickle.loads(pickle.dumps(fit)).residuals.equals(before)
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("gaps", [0, 5])
+def test_a_robust_fit_keeps_its_values_when_the_table_changes(small, monkeypatch, large, gaps):
+    if large:
+        never_hold(monkeypatch)
+    frame = small[0].to_pandas()
+    table = {name: frame[name].to_numpy(copy=True) for name in ("y", "x0", "x1", "w")}
+    table["x1"][:gaps] = np.nan
+    fit = fk.robust_regression(pd.DataFrame(table, copy=False), "y", ["x0", "x1"], weights="w")
+
+    def read(fit):
+        ax = fit.plot(ax=Figure().subplots())
+        drawn = [line.get_xydata() for line in ax.lines] + [c.get_offsets() for c in ax.collections]
+        return np.concatenate([fit.residuals, *map(np.ravel, drawn)])
+
+    before = read(fit)
+    for column in table.values():
+        column[::2] += 1
+    assert_array_equal(read(fit), before)
+    assert_array_equal(read(pickle.loads(pickle.dumps(fit))), before)
 
 
 def test_a_robust_fit_that_cannot_be_held_is_refused(small, monkeypatch):

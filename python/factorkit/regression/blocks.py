@@ -96,6 +96,14 @@ class StoredColumns(LazyMatrix):
     def after(self, dummies: Sequence[Bools]) -> "StoredColumns":
         return replace(self, columns=[*dummies, *self.columns])
 
+    def copy(self) -> "StoredColumns":
+        """The design's rows alone, each column still in its own type."""
+        places = self.places
+        columns = [
+            c.copy() if places is None or c.dtype == bool else c[places] for c in self.columns
+        ]
+        return StoredColumns(columns, None, self.count)
+
 
 def is_large(terms: int, rows: int) -> bool:
     return terms > MOST_HELD_TERMS and terms * rows > MOST_HELD_CELLS

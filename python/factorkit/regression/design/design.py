@@ -50,6 +50,12 @@ class Design:
         check_labels(names := [INTERCEPT, *self.names])
         return replace(self, names=names, intercept=True)
 
+    def detached(self) -> "Design":
+        """For a result to keep: it shares no memory with the caller's table, which may change."""
+        x = self.x if isinstance(self.x, np.ndarray) else self.x.copy()
+        weights = None if self.weights is None else self.weights.copy()
+        return replace(self, y=self.y.copy(), x=x, weights=weights)
+
     def has_constant(self) -> bool:
         """Whether there is one, if only as a column of the user's or a full set of dummies."""
         return self.intercept or bool(self.solve(np.ones(len(self.y))).r_squared > 1 - 1e-14)

@@ -54,8 +54,6 @@ class RobustResult(RegressionResult):
     converged: bool
     exact_fit: bool
     _design: Design
-    _response: Floats  # the design's own may be a view of the caller's column
-    _large_fitted: Floats | None  # likewise, a large design reads the caller's columns
     _fits: MMFits
     _observed: MMFits | None  # without the rows that have a fill
 
@@ -91,7 +89,7 @@ class RobustResult(RegressionResult):
 
     @property
     def residuals(self) -> pd.Series:
-        return self._design.per_row(self._response - self._fitted(), "residual")
+        return self._design.per_row(self._design.y - self._fitted(), "residual")
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """A row per term. With filled columns, `observed_estimate` and `observed_tstat` follow."""
@@ -110,8 +108,6 @@ class RobustResult(RegressionResult):
         return pd.Series(recipe.combine(self.params, source), source.index, name="predicted")
 
     def _fitted(self) -> Floats:
-        if self._large_fitted is not None:
-            return self._large_fitted.copy()
         return combine(self.params.to_numpy(), self._design.x)
 
     def facts(self) -> Mapping[str, object]:
@@ -139,12 +135,10 @@ class RobustResult(RegressionResult):
         x, means = design.x[row], np.array([column.mean() for column in design.x])
         line = np.repeat(means[:, None], 2, axis=1)
         line[row] = x.min(), x.max()
-        plain = design.solve(self._response)
+        plain = design.solve(design.y)
         robust = combine(self.params.to_numpy(), line)
         fits = {self.loss.label: robust, "least squares": combine(plain.params, line)}
-        points = pd.Series(
-            self._response - self._fitted() + np.interp(x, line[row], robust), index=x
-        )
+        points = pd.Series(design.y - self._fitted() + np.interp(x, line[row], robust), index=x)
         is_rejected = self._fits.rejected
         return plots.scatter(
             {"kept": points[~is_rejected], "rejected": points[is_rejected]},
@@ -300,9 +294,7 @@ def robust_regression(
         start_scale=float(fits.start_scale[0]),
         converged=status != MMStatus.UNCONVERGED,
         exact_fit=status == MMStatus.EXACT_FIT,
-        _design=design,
-        _response=design.y.copy(),
-        _large_fitted=None if isinstance(design.x, np.ndarray) else combine(params, design.x),
+        _design=design.detached(),  # only now that the kernel has freed its larger copy
         _fits=fits,
         _observed=observed,
     )
