@@ -95,7 +95,7 @@ def clustered_covariance(
     meat = np.sum([each @ each.T for each in sums.values()], axis=0)
     if overlap is not None and np.isfinite(meat := meat - overlap).all():
         values, vectors = np.linalg.eigh(meat)
-        if values[0] < -1e-12 * abs(values[-1]):
+        if values.min(initial=0) < -1e-12 * values.max(initial=0):
             text = "Negative eigenvalues of the two-way covariance were set to zero."
             notes.append(Note(text, "covariance-repaired", int((values < 0).sum()), counts))
             meat = (vectors * np.maximum(values, 0)) @ vectors.T
