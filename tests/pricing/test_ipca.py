@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,14 @@ def test_a_formula_equals_its_columns(frame, as_panel):
     expected = fk.ipca(panel.rank("B/M"), "ret", names, lag=1, factors=2, constant=True)
     assert_allclose(model.gamma, expected.gamma)
     assert_allclose(model.factors, expected.factors)
+
+
+def test_iterations_counts_the_rounds_that_the_fit_needs(frame, as_panel):
+    fit = partial(fk.ipca, as_panel(frame), "ret", NAMES, lag=0, factors=2)
+    free = fit()
+    assert_frame_equal(fit(max_iterations=free.iterations).gamma, free.gamma, check_exact=True)
+    with pytest.raises(fk.ConvergenceError, match="max_iterations"):
+        fit(max_iterations=free.iterations // 2)
 
 
 def test_threads_do_not_matter(frame, as_panel, monkeypatch):

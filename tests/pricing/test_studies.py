@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -66,6 +67,8 @@ def test_a_sample_that_runs_out_is_reported(stocks, as_panel):
     )
     assert "From '+ rare' on" in study.summary()
     assert list(study.headline.index) == ["observed", "filled"]
+    assert study.headline_name == "Sharpe ratio of high-low"
+    assert study.plot(Figure().subplots()).get_xlabel() == study.headline_name
 
 
 def test_ipca_study_equals_separate_fits(stocks, as_panel, panel):

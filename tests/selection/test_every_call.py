@@ -95,6 +95,15 @@ def test_the_plot_marks_the_best_candidate_and_the_hurdle(predictive):
     assert marks == [chosen.steps[1].table.loc["b", "statistic"], chosen.steps[1].hurdle]
 
 
+def test_a_step_names_its_statistic(predictive):
+    from matplotlib.figure import Figure
+
+    step = fk.select_predictors(*predictive, lag=1, draws=199).steps[0]
+    assert step.statistic_name == "score t-ratio"
+    assert step.statistic_name in step.summary()
+    assert step.statistic_name in step.plot(Figure().subplots()).get_xlabel()
+
+
 def test_polars_tables_join_on_their_dates(traded):
     import polars
 

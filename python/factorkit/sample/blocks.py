@@ -165,11 +165,8 @@ class Block:
         if cells is None:
             return None
         span, places = self._fill_span
-        return (
-            bits_at(cells, span)
-            if places is None
-            else np.append(bits_at(cells, span), False)[places]
-        )
+        bits = bits_at(cells, span)
+        return bits if places is None else np.append(bits, False)[places]
 
     @cached_property
     def _fill_span(self) -> tuple[slice, Ints | None]:

@@ -133,11 +133,8 @@ def combine_signals(
                 kept = with_selection(sample, found, recipe, scheduler, options)
 
         tested = made & (sample.return_periods >= 0)
-        (dates, ordinals), notes, labels = (
-            sample.timeline(tested),
-            sample.notes,
-            signal_index(names),
-        )
+        dates, ordinals = sample.timeline(tested)
+        notes, labels = sample.notes, signal_index(names)
         slopes = pd.DataFrame(found.slopes[made], panel.periods[made], labels)
         penalties = pd.Series(found.penalties[made], slopes.index, name="penalty")
         calibration = single_slopes(sample.y, [found.values], panel.offsets).slopes[tested, 0]
@@ -147,10 +144,8 @@ def combine_signals(
 
         forecasts.flags.writeable = False  # so that the panel need not copy it
         records = {name: inherited_record(panel, names)}
-        extended, shared["universe"] = (
-            panel.with_columns({name: forecasts}, records=records),
-            universe,
-        )
+        extended = panel.with_columns({name: forecasts}, records=records)
+        shared["universe"] = universe
         with job.stage("ranks"):
             ic = information(Sample(extended, returns, [name], **shared), [name], scheduler).ic
     history = pd.DataFrame({"ic": ic[tested, 0], "forecast_slope": calibration}, dates)

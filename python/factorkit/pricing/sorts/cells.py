@@ -111,10 +111,8 @@ def mean_characteristics(
         if sorter.weights is not None:
             held &= sorter.weights[rows] > 0
         periods = np.arange(stop - first).repeat(np.diff(sorter.offsets[first : stop + 1]))
-        places, size = (
-            np.where(held, periods * count + cells.codes[rows], 0),
-            (stop - first) * count,
-        )
+        places = np.where(held, periods * count + cells.codes[rows], 0)
+        size = (stop - first) * count
         for position, values in enumerate(columns.read(first, stop)):
             known = held & ~np.isnan(values)
             sums, counts = (
