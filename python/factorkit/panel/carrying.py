@@ -48,6 +48,12 @@ class Ledger:
     offsets: Ints | None = None  # with the next, the rows that the records' cells refer to
     entity_codes: Ints | None = None
 
+    @cached_property
+    def probes(self) -> tuple[list[str], list[np.ndarray]]:
+        """The columns that have witnesses, and a few of each one's, stacked part by part."""
+        seen = {n: witnesses.probes(w) for n, w in self.witnesses.items() if len(w.marks)}
+        return list(seen), [np.stack(part) for part in zip(*seen.values(), strict=True)]
+
 
 def _labels(index: pd.Index) -> pd.Index:
     return pd.Index([str(label).removesuffix(".0") for label in index.tolist()], dtype=object)
@@ -184,19 +190,17 @@ class Reader:
         """The columns that have witnesses here, the rows and marks of a few, and whether
         the panel lacks so many of those rows that they can rule nothing out.
         """
-        seen = {n: witnesses.probes(w) for n, w in self.ledger.witnesses.items() if len(w.marks)}
-        if not seen or self._entities.max() < 0:
+        if self._entities.max() < 0 or not self.ledger.probes[0]:
             return [], np.empty((0, 1, 3), np.int32), np.empty((0, 1)), np.empty(0, bool)
-        periods, entities, marks, _ = map(np.stack, zip(*seen.values(), strict=True))
-        rows = self._input_rows(periods, entities)
-        whole = ((rows >= 0) | (entities < 0)).all(axis=2)
-        names, unsure = list(seen), whole.sum(axis=1) < witnesses.PROBES // 2
+        names, (periods, entities, marks, _) = self.ledger.probes
+        rows, marks = self._input_rows(periods, entities), marks.copy()
+        unsure = _are_whole(rows, entities).sum(axis=1) < witnesses.PROBES // 2
         # A part of the table, such as one period, is probed where it does have witnesses. Otherwise
         # every column would be compared in full with every other.
         found = self._witness_rows(*compress(names, unsure))
         for place, at in zip(np.flatnonzero(unsure).tolist(), found, strict=True):
             own = self.ledger.witnesses[names[place]]
-            (here,) = np.nonzero(((at >= 0) | (own.entities < 0)).all(axis=1))
+            (here,) = np.nonzero(_are_whole(at, own.entities))
             if len(here) >= witnesses.PROBES // 2:
                 chosen = here[np.arange(witnesses.PROBES) * len(here) // witnesses.PROBES]
                 rows[place], marks[place], unsure[place] = at[chosen], own.marks[chosen], False
@@ -319,6 +323,12 @@ class Reader:
             for name, r in records.items()
             if r
         }
+
+
+def _are_whole(rows: Ints, entities: Ints) -> Bools:
+    """Of witnesses: whether the panel has a row for each of the three cells that exist."""
+    found = (rows >= 0) | (entities < 0)
+    return found[..., 0] & found[..., 1] & found[..., 2]
 
 
 def _positions(labels: pd.Index, index: pd.Index) -> Ints:
