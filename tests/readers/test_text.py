@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import factorkit as fk
+from factorkit._kernels import scheduler
 
 CLEAN = """firm,date,name,ret,cap,shares
 001004,1993-01-29,Nestlé SA,0.012,1234.5,3680
@@ -403,6 +404,17 @@ def test_an_archive_that_only_begins_like_a_large_one_is_read(write, monkeypatch
     monkeypatch.setattr("factorkit._checks.memory_limit", lambda: 1.7e6)
     monkeypatch.setattr("factorkit.panel.readers.delimited.UNPACKED_BYTES", 150_000)
     assert fk.read_table(path)["y"].tolist() == values.tolist()
+
+
+def test_a_kept_traceback_does_not_hold_blas_to_one_thread(write, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("factorkit.panel.readers.gathering.read_numbers", interrupt)
+    users = scheduler._state.blas_users
+    with pytest.raises(KeyboardInterrupt) as kept:
+        fk.read_table(write("x,y\n1.5,2.5\n"))
+    assert kept.tb and scheduler._state.blas_users == users
 
 
 def test_exponents_do_not_make_a_thousands_mark_a_decimal_sign(write):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from factorkit.errors import InputError
 from factorkit.imputation.result import Imputation
 from factorkit.panel import Panel
 from factorkit.panel.numbers import matching
-from factorkit.panel.readers.cells import CellTable
+from factorkit.panel.readers.cells import Blocks, CellTable
 from factorkit.panel.readers.formats import open_table
 from factorkit.panel.readers.long import rows_where
 from factorkit.panel.readers.selecting import header_of, read_columns
@@ -63,6 +64,10 @@ def _without_pandas_types(table: pa.Table, names: set[str]) -> pa.Table:
         about["columns"] = [each for each in about["columns"] if each["field_name"] not in names]
         metadata[b"pandas"] = json.dumps(about).encode()
     return table.replace_schema_metadata(metadata)
+
+
+def _one_block(texts: pa.ChunkedArray, *_: object) -> Blocks:
+    yield pa.table({"": texts})
 
 
 class Original:
@@ -128,7 +133,7 @@ class Original:
             return texts.cast(kind)
         if texts.type == pa.string() and not matching(texts, LETTER_CODE).any():
             with suppress(InputError):
-                column = source.convert(lambda *_: [pa.table({"": texts})], [at], self.keys, [])[at]
+                column = source.convert(partial(_one_block, texts), [at], self.keys, [])[at]
                 if column.dtype.kind == "f" and matching(texts.drop_null(), r"-?\d{1,15}").all():
                     return texts.cast(pa.int64())
                 if column.dtype.kind in "fib":

@@ -3,7 +3,8 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain
 from typing import Any, Self
 
@@ -22,7 +23,8 @@ from factorkit.panel.readers.names import is_identifier, is_key
 from factorkit.panel.readers.source import File, FileOptions
 from factorkit.panel.readers.spelling import DecimalRule, Plain, Spelled
 
-Blocks = Callable[[Sequence[int], Notes], Iterable[pa.Table]]
+Blocks = Generator[pa.Table, None, None]
+BlockReader = Callable[[Sequence[int], Notes], Blocks]
 
 HEAD_ROWS = 100
 SECONDS_PER_CELL = 2e-8
@@ -104,7 +106,7 @@ class CellTable(ABC):
         """Every line from the top, with the separator between its cells."""
 
     @abstractmethod
-    def blocks(self, positions: Sequence[int], notes: Notes) -> Iterator[pa.Table]:
+    def blocks(self, positions: Sequence[int], notes: Notes) -> Blocks:
         """These columns of the data as they are written, null where empty, some rows at a time."""
 
     def first_cells(self, position: int) -> list[Any]:
@@ -143,11 +145,13 @@ class CellTable(ABC):
         return columns
 
     def convert(
-        self, blocks: Blocks, positions: Sequence[int], keys: Collection[int], notes: Notes
+        self, blocks: BlockReader, positions: Sequence[int], keys: Collection[int], notes: Notes
     ) -> pd.DataFrame:
         """Columns by position, from the text that `blocks` gives."""
         quantities = {at: at not in keys and not is_key(self.names[at]) for at in positions}
-        gathered = self._gathered(blocks(positions, notes), quantities)
+        # A traceback that is kept would leave the parser open, and so BLAS at one thread.
+        with closing(blocks(positions, notes)) as parsed:
+            gathered = self._gathered(parsed, quantities)
         columns: dict[int, Any] = {}
         texts: dict[int, Any] = {}
         for at in positions:
@@ -158,8 +162,9 @@ class CellTable(ABC):
         # These began as bare numbers. All are parsed again, so that the same rows count as empty.
         if lost := [at for at, chunks in texts.items() if chunks is None]:
             places = [positions.index(at) for at in lost]
-            reread = (block.select(places) for block in blocks(positions, []))
-            again = self._gathered(reread, dict.fromkeys(lost, False))
+            with closing(blocks(positions, [])) as parsed:
+                reread = (block.select(places) for block in parsed)
+                again = self._gathered(reread, dict.fromkeys(lost, False))
             texts |= {at: again.pop(at).chunks for at in lost}
         rest = list(texts)
         tasks = ((self.names[at], texts.pop(at), quantities[at]) for at in rest)

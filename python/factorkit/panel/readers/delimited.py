@@ -16,7 +16,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 from factorkit._checks import fits_in_memory
 from factorkit._typing import Notes
 from factorkit.errors import InputError
-from factorkit.panel.readers.cells import HEAD_ROWS, CellTable
+from factorkit.panel.readers.cells import HEAD_ROWS, Blocks, CellTable
 from factorkit.panel.readers.headers import Row, empty_rows_notes, footer_note
 from factorkit.panel.readers.source import SEPARATORS, File, FileOptions, refusing_damage
 
@@ -215,7 +215,7 @@ class Delimited(CellTable):
             self._refuse_broken_row(block, lines.start, table is None)
         return table, empty
 
-    def blocks(self, positions: Sequence[int], notes: Notes) -> Iterator[pa.Table]:
+    def blocks(self, positions: Sequence[int], notes: Notes) -> Blocks:
         names, wanted = list(map(str, range(len(self.names)))), list(map(str, positions))
         reading = ReadOptions(use_threads=False, block_size=1 << 30, column_names=names)
         parsing = ParseOptions(delimiter=self.separator, newlines_in_values=True)

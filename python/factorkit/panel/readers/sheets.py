@@ -10,7 +10,7 @@ import pyarrow as pa
 from factorkit._checks import check_option, some
 from factorkit._typing import Notes
 from factorkit.errors import Note
-from factorkit.panel.readers.cells import HEAD_ROWS, CellTable
+from factorkit.panel.readers.cells import HEAD_ROWS, Blocks, CellTable
 from factorkit.panel.readers.headers import Row, empty_rows_notes, footer_note
 from factorkit.panel.readers.names import folded
 from factorkit.panel.readers.source import File, FileOptions
@@ -79,7 +79,7 @@ class Sheet(CellTable):
     def lines(self) -> Iterator[str]:
         return (self.separator.join(map(_text, row)) for row in self.grid)
 
-    def blocks(self, positions: Sequence[int], notes: Notes) -> Iterator[pa.Table]:
+    def blocks(self, positions: Sequence[int], notes: Notes) -> Blocks:
         every = range(len(self.grid))[self.start : self.stop]
         rows = [at for at in every if any(str(cell).strip() for cell in self.grid[at])]
         notes += empty_rows_notes(rows[-1] + 1 - self.start - len(rows) if rows else 0)
