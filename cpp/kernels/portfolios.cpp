@@ -232,7 +232,9 @@ struct Cohort {
       const bool stays = (position.period == now - 1) & (position.portfolio == p);
       total.carried += static_cast<double>(stays) * std::min(share, position.share);
       const double grown = growth > 0 ? weight * growth * total.per_final_weight : 0;
-      position = {std::isnan(growth) ? share : grown, p, now};
+      // A stock without a return earns the portfolio's, and so keeps its share of anything left.
+      const double kept = total.earned * per_unit <= -1 ? 0 : share;
+      position = {std::isnan(growth) ? kept : grown, p, now};
     });
   }
 
