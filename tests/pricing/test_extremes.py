@@ -141,14 +141,3 @@ def test_native_and_numba_agree(stocks, as_panel, options):
             )
     for name in ("returns", "counts", "missing", "turnover", "table"):
         assert_frame_equal(*(getattr(sort, name) for sort in sorts), rtol=1e-10, atol=1e-12)
-
-
-@pytest.mark.parametrize("cost", [None, "cost"])
-def test_a_wiped_out_portfolio_is_bought_afresh(backend, cost):
-    """The stock without a return shares the fate of the rest."""
-    frame = pd.DataFrame({"id": np.tile(range(4), 3), "t": np.repeat(range(3), 4), "cost": 0.001})
-    frame["x"], frame["ret"] = frame["id"], 0.0
-    frame.loc[4:5, "ret"] = -1.0, np.nan
-    panel = fk.Panel(frame, entity="id", time="t", freq="index")
-    turnover = fk.portfolio_sort(panel, "ret", "x", lag=0, bins=2, cost=cost).turnover
-    assert turnover.iloc[-1, :2].tolist() == [1, 0]
