@@ -41,6 +41,7 @@ def print_contest(title: str, contest) -> None:
 
 def main(words: list[str]) -> None:
     from benchmarks import contests
+    from factorkit.panel import carrying
 
     header = ROW.format("Work", "Ours", "Peer", "Its time", "Ratio", "Target", "Gap")
     print(header, "".join(c if c == "|" else "-" for c in header), sep="\n")
@@ -50,6 +51,9 @@ def main(words: list[str]) -> None:
             if not words or any(
                 word.lower() in f"{subject.name} {title}".lower() for word in words
             ):
+                # Each new panel is searched for the latest fills, which other contests leave.
+                for kept in carrying._recent.values():
+                    kept.clear()
                 print_contest(title, prepare())
 
 
