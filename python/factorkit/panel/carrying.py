@@ -55,10 +55,6 @@ class Ledger:
         return list(seen), [np.stack(part) for part in zip(*seen.values(), strict=True)]
 
 
-def _labels(index: pd.Index) -> pd.Index:
-    return pd.Index([str(label).removesuffix(".0") for label in index.tolist()], dtype=object)
-
-
 def write_ledger(
     panel: PanelRows,
     columns: Mapping[Hashable, pd.Series],
@@ -79,7 +75,7 @@ def write_ledger(
         chosen[str(name)] = witnesses.choose(
             periods, entities, witnesses.comparable(column, inputs), filled
         )
-    labels = _labels(panel.entities), _labels(panel.periods)
+    labels = panel.entity_texts.texts, panel.period_texts.texts
     return Ledger(*labels, named, chosen, panel.offsets, panel.entity_codes)
 
 
@@ -160,18 +156,19 @@ class Reader:
     def __init__(self, ledger: Ledger, panel: PanelRows, table: pd.DataFrame | None = None) -> None:
         self.ledger, self.panel, self.table = ledger, panel, table
         self._rows: dict[str, Ints] = {}  # the input rows of each column's witnesses
-        self._periods = _positions(self.ledger.periods, self.panel.periods)
+        self._periods = panel.period_texts.find(ledger.periods)
         self._entities = np.full(len(self.ledger.entities) + 1, -1)
         if (self._periods >= 0).any():
-            self._entities = _positions(self.ledger.entities, self.panel.entities)
+            self._entities = panel.entity_texts.find(ledger.entities)
 
     def _input_rows(self, periods: Ints, entities: Ints) -> Ints:
         """Of witnesses, three for each."""
-        periods, codes = self._periods[periods].repeat(3), self._entities[entities.ravel()]
-        known = np.flatnonzero((periods >= 0) & (codes >= 0))
-        known = known[np.argsort(periods[known], kind="stable")]
+        (known,) = np.nonzero((self._entities >= 0).take(entities.ravel()))
+        periods = self._periods.take(periods.take(known // 3))
+        order = np.argsort(periods, kind="stable")
+        found = self.panel.find_rows(periods[order], self._entities[entities.take(known[order])])
         rows = np.full(entities.size, -1, np.int32)
-        rows[known] = self.panel.to_input_rows(self.panel.find_rows(periods[known], codes[known]))
+        rows[known[order]] = self.panel.to_input_rows(found)
         return rows.reshape(entities.shape)
 
     def _witness_rows(self, *names: str) -> list[Ints]:
@@ -329,13 +326,6 @@ def _are_whole(rows: Ints, entities: Ints) -> Bools:
     """Of witnesses: whether the panel has a row for each of the three cells that exist."""
     found = (rows >= 0) | (entities < 0)
     return found[..., 0] & found[..., 1] & found[..., 2]
-
-
-def _positions(labels: pd.Index, index: pd.Index) -> Ints:
-    """Where each label is in `index`, or -1; a last entry serves the code -1."""
-    own = _labels(index)
-    first = np.append(np.flatnonzero(~own.duplicated()), -1)
-    return np.append(first[own.unique().get_indexer(labels)], -1)
 
 
 _lock = threading.Lock()

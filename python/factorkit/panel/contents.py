@@ -208,7 +208,7 @@ class PanelColumns(PanelRows):
     def _bare_rows(self) -> PanelRows:
         """For a reader that the panel keeps, which must not keep the panel's columns alive."""
         rows = object.__new__(PanelRows)
-        keys = ("entities", "periods", "order", "offsets", "entity_codes")
+        keys = ("entity_texts", "period_texts", "order", "offsets", "entity_codes")
         rows.__dict__.update({key: getattr(self, key) for key in keys})
         return rows
 

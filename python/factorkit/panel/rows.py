@@ -25,6 +25,28 @@ MOST_KEPT_KEYS = 5_000_000  # 40 MB
 LONGEST_LAG = 1_000_000
 
 
+class LabelTexts:
+    """Labels as text, which stays the same in any file. A panel's copies share the work."""
+
+    def __init__(self, index: pd.Index) -> None:
+        self._index = index
+
+    @cached_property
+    def texts(self) -> pd.Index:
+        labels = self._index.tolist()
+        return pd.Index([str(label).removesuffix(".0") for label in labels], dtype=object)
+
+    @cached_property
+    def _firsts(self) -> tuple[pd.Index, Ints]:
+        first = np.flatnonzero(~self.texts.duplicated())
+        return self.texts[first], np.append(first, -1)
+
+    def find(self, texts: pd.Index) -> Ints:
+        """Where each is among the labels, or -1; a last entry serves the code -1."""
+        distinct, places = self._firsts
+        return np.append(places[distinct.get_indexer(texts)], -1)
+
+
 class PanelRows:
     """The part of `Panel` that knows only the keys. Arrays are in sorted order unless they say so.
 
@@ -62,6 +84,7 @@ class PanelRows:
             dates, freq, date_format=date_format, origin=origin, entities=entities
         )
         self.freq, self.periods, self.ordinals, _ = self.calendar
+        self.entity_texts, self.period_texts = LabelTexts(self.entities), LabelTexts(self.periods)
         if freq is None and self.freq == "index" and self.periods.dtype.kind == "M":
             raise InputError(
                 f"The times in {time!r} ({some(self.periods, 3)}) keep no regular step. Pass "

@@ -42,12 +42,12 @@ def _marks(values: Floats) -> Ints:
 
 def comparable(column: pd.Series, rows: Ints) -> Floats:
     """The values at these input rows, in an order if they have one; NaN for text and for -1."""
-    values = np.full(rows.shape, np.nan)
+    values, present = np.full(rows.shape, np.nan), rows >= 0
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
         column = column.cat.codes.where(column.notna())
     if column.dtype.kind in "fiub":
-        taken = pd.Series(column.array.take(rows[rows >= 0]), copy=False)
-        values[rows >= 0] = taken.to_numpy(np.float64, na_value=np.nan)
+        taken = column.array.take(rows[present])
+        values[present] = taken.to_numpy(np.float64, na_value=np.nan)
     return np.where(np.isinf(values), np.nan, values)
 
 
