@@ -88,6 +88,28 @@ def filling(method: str, threads: int = 1):
     return lambda: fk.impute(panel, simulated().signals, method=method, threads=threads).data
 
 
+def median_fill() -> Contest:
+    frame, names = simulated().frame, simulated().signals
+
+    def with_pandas():
+        return frame[names].fillna(frame.groupby("date")[names].transform("median"))
+
+    @cache
+    def polars_frame():
+        import polars as pl
+
+        return pl.from_pandas(frame)
+
+    def with_polars():
+        import polars as pl
+
+        columns = pl.col(names)
+        return polars_frame().select(columns.fill_null(columns.median().over("date")))
+
+    peers = [Peer("polars over", with_polars), Peer("pandas groupby", with_pandas)]
+    return Contest(filling("median"), peers)
+
+
 def error_ratio(ours, theirs) -> float:
     """The methods differ, so the gap is our last month's RMSE over the peer's."""
     truth = simulated().complete.to_numpy()[-5000:]
@@ -169,6 +191,7 @@ SIZE = f"{MONTHS} x 5,000 x 45"
 CONTESTS = {
     "masked_cov, 5,000 x 45": covariance,
     f"Local B-XS of ranks, {SIZE}": local_b_xs,
+    f"Median fill, {SIZE}": median_fill,
     f"Filter, {SIZE}": state_space_filter,
     f"Smoother, {SIZE}": smoother,
     f"Local B-XS on two threads, {SIZE}": two_threads("b-xs"),

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from factorkit._kernels import Scheduler, kernels
-from factorkit._typing import Bools, Floats, Ints
+from factorkit._typing import Floats, Ints
 from factorkit.imputation.cross_section import factor_model
 from factorkit.imputation.cross_section.factor_model import Spectrum, solve_normal
 from factorkit.imputation.options import FACTOR_MODELS, FALLBACKS, RULES, SIMILARITY, FillOptions
 from factorkit.imputation.sections import FilledCells, Gaps, RankedPanel, Section, find_gaps, grown
-from factorkit.panel.transforms import ascending_order
+from factorkit.panel.quantiles import period_quantiles
 
 PAST, FUTURE = ("previous", "previous residual"), ("next", "next residual")
 REGRESSORS = {
@@ -38,26 +38,18 @@ class Fitted(NamedTuple):
     rules: Ints
 
 
-def _middles(ranks: Floats, keys: Floats, counts: Ints) -> Floats:
-    """Columns by groups: the medians of runs of `counts` ranks, in the order of `keys`."""
-    order, starts = ascending_order(keys), counts.cumsum(axis=1) - counts
-    columns, last = np.arange(len(ranks))[:, None], ranks.shape[1] - 1
-    lower, upper = (
-        ranks[columns, order[columns, np.clip(starts + middle, 0, last)]]
-        for middle in ((counts - 1) // 2, counts // 2)
-    )
-    return np.where(counts > 0, (lower + upper) / 2, np.nan)
+def _medians(ranks: Floats, offsets: Ints) -> Floats:
+    """Columns by the runs of stocks between two `offsets`; NaN where a run has no value."""
+    starts = np.arange(len(ranks))[:, None] * ranks.shape[1] + offsets[:-1]
+    medians = period_quantiles(ranks.ravel(), None, np.append(starts, ranks.size), 0.5)
+    return medians.reshape(starts.shape)
 
 
-def _medians(ranks: Floats, observed: Bools) -> Floats:
-    return np.nan_to_num(_middles(ranks, ranks, observed.sum(axis=1, keepdims=True))[:, 0])
-
-
-def _industry_medians(ranks: Floats, observed: Bools, industries: Ints, gaps: Gaps) -> Floats:
+def _industry_medians(ranks: Floats, industries: Ints, gaps: Gaps) -> Floats:
     """By gap; NaN for a stock without an industry, or one whose industry has no value."""
     groups = industries + 1
-    counts = np.array([np.bincount(groups, seen) for seen in observed], np.int64)
-    medians = _middles(ranks, ranks + 2.0 * groups, counts)
+    offsets = np.append(0, np.bincount(groups).cumsum())
+    medians = _medians(ranks.take(np.argsort(groups), axis=1), offsets)
     medians[:, 0] = np.nan
     return medians[gaps.columns, groups[gaps.stocks]]
 
@@ -84,7 +76,7 @@ def _fit_section(
         fits, residuals = factor_model.factor_fits(ranks, spectrum.loadings, options.ridge)
         terms["fit"], blind_columns = fits, ~spectrum.loadings.any(axis=1)
     if spectrum is None:
-        fills = _medians(ranks, observed)[gaps.columns]
+        fills = np.nan_to_num(_medians(ranks, np.array([0, ranks.shape[1]]))).take(gaps.columns)
     else:
         fills, blind_stocks = fits.take(gaps.places), ~np.logical_or.reduce(observed)
     rules = np.full(len(fills), RULES.index(FALLBACKS[options.method][-1]), np.int8)
@@ -92,7 +84,7 @@ def _fit_section(
         if blind.any():
             rules[blind.take(positions)] = RULES.index("zero")
     if industries is not None:
-        found = ~np.isnan(medians := _industry_medians(ranks, observed, industries, gaps))
+        found = ~np.isnan(medians := _industry_medians(ranks, industries, gaps))
         fills[found], rules[found] = medians[found], RULES.index("industry-median")
     return Fitted(ranks, gaps, terms, residuals, spectrum, fills, rules)
 
