@@ -61,6 +61,12 @@ def masked_cov(table: Table, *, min_periods: int = 2) -> pd.DataFrame:
     Args:
         table: a pandas, polars or Arrow table, or a NumPy array of rows by columns.
         min_periods: a pair with fewer rows than this gets NaN.
+
+    Examples:
+        >>> import numpy as np, factorkit as fk
+        >>> table = {"a": [1, 2, 3, 10], "b": [2, 4, 6, np.nan]}
+        >>> print(fk.masked_cov(table).loc["a", "b"].round(6))
+        2.0
     """
     least = max(check_integer("min_periods", min_periods), 2)
     frame = table if isinstance(table, pd.DataFrame) else as_frame(table)

@@ -70,6 +70,13 @@ def imputation_bias(
             a frame with the panel's rows that is True where a cell is to be hidden.
         universe, weights: the stocks behind the factors and their weights, as for `ipca`. Ranks and
             fills use every stock.
+
+    Examples:
+        >>> import factorkit as fk
+        >>> market = fk.simulate.characteristics(months=60, stocks=300)
+        >>> study = fk.imputation_bias(market.panel, "ret", market.signals, lag=1)
+        >>> study.table["rmse"].groupby("method").mean().idxmin()
+        'kalman'
     """
     names, notes = check_gaps(panel, returns, characteristics, lag, allow_lookahead)
     ridge = check_number("ridge", ridge, 1e-8)

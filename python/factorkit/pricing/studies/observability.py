@@ -53,6 +53,13 @@ def observability_returns(
     `.table` has, by characteristic, the mean returns `observed` and `missing` over the periods
     with both groups, their `difference` with its Newey-West `tstat` and `pvalue`, `periods`, and
     the groups' average sizes. `weights` names market value; see `portfolio_sort` for the rest.
+
+    Examples:
+        >>> import factorkit as fk
+        >>> market = fk.simulate.characteristics(months=60, stocks=300)
+        >>> study = fk.observability_returns(market.panel, "ret", market.signals, lag=1)
+        >>> print((study.table["pvalue"] < 0.01).sum())  # these gaps say nothing of returns
+        0
     """
     choice = read_errors(errors, "newey-west")
     names, _ = check_gaps(panel, returns, characteristics, lag, allow_lookahead)

@@ -68,6 +68,14 @@ def selection_bias_sorts(
     periods, stocks, and `share_kept`, the share of listed stocks in the sample.
 
     `impute_options` go to `impute`; see `portfolio_sort` for the other options.
+
+    Examples:
+        >>> import factorkit as fk
+        >>> market = fk.simulate.characteristics(months=60, stocks=300)
+        >>> signal, *others = market.signals[:3]
+        >>> study = fk.selection_bias_sorts(market.panel, "ret", signal, others, lag=1)
+        >>> study.table.index.unique(0).tolist()
+        ['observed', '+ priced_2', '+ priced_3', 'filled']
     """
     further = [name for name in check_names("characteristics", characteristics) if name != signal]
     names, notes = check_gaps(panel, returns, [signal, *further], lag, allow_lookahead)

@@ -224,6 +224,14 @@ def truncated_regression(
     """Normal regression on a sample that holds no row whose response lies beyond the limits.
 
     A response beyond a limit is refused. Options are those of `tobit`.
+
+    Examples:
+        >>> import numpy as np, factorkit as fk
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+        >>> kept = x + noise > 0
+        >>> fit = fk.truncated_regression({"y": (x + noise)[kept], "x": x[kept]}, "y ~ x", lower=0)
+        >>> print(fit.params["x"].round(1))
+        1.0
     """
     model, design, linear = likelihood_design(data, y, x, intercept, options)
     low, high = _limits(model.source, design, lower, upper)
