@@ -1,7 +1,9 @@
 """One minute's forecasts for 2,200 stocks, against lars_path, glmnet and our last release."""
 
+import os
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -121,10 +123,21 @@ def run():
 """
 
 
-def against_release(window: int, target: float) -> Contest:
-    """Three updates of 500 stocks. Longer windows forecast fewer of them, to take about as long."""
-    values = fk.simulate.minute_returns(minutes=window + LAGS + 2, stocks=500).returns.to_numpy()
-    options = {"window": window, "targets": list(range(450_000 // window**2)), "threads": 1}
+def simulated_bars(minutes: int) -> np.ndarray:
+    return fk.simulate.minute_returns(minutes=minutes, stocks=500).returns.to_numpy()
+
+
+def real_bars(minutes: int) -> np.ndarray:
+    """From the middle of a day."""
+    path = Path(os.environ["FACTORKIT_REFERENCE_DIR"], "data", "us_minutes_2018.parquet")
+    return fk.read_bars(path).returns.to_numpy()[200 : 200 + minutes]
+
+
+def against_release(bars, window: int, target: float) -> Contest:
+    """Three updates. Longer windows forecast fewer of the stocks, to take about as long."""
+    values = bars(window + LAGS + 2)
+    targets = list(range(min(450_000 // window**2, values.shape[1])))
+    options = {"window": window, "targets": targets, "threads": 1}
     live = fk.LassoForecaster(range(values.shape[1]), **options)
 
     def run():
@@ -143,8 +156,12 @@ CONTESTS = {
     f"{TITLE}, penalty 0.1 of the top": partial(fixed_penalty, 0.1),
     f"{TITLE}, 10-fold CV, Numba": partial(cross_validated, "numba"),
 }
+BARS = {"500 simulated stocks": simulated_bars}
+if os.environ.get("FACTORKIT_REFERENCE_DIR"):
+    BARS["284 real stocks"] = real_bars
 CONTESTS |= {
-    f"Intraday updates, 500 stocks, window {window}": partial(against_release, window, target)
+    f"Intraday updates, {name}, window {window}": partial(against_release, bars, window, target)
+    for name, bars in BARS.items()
     for window, target in [(30, 1.3), (60, 2), (120, 4)]
 }
 if {"v3", "v4"} <= set(runnable_variants()):
