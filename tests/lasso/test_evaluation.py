@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import factorkit as fk
+from factorkit.lasso.evaluation.days import MinuteTable
 from factorkit.lasso.evaluation.strategy import trailing_std
 
 
@@ -64,6 +65,26 @@ def test_every_source_gives_one_answer(minutes, run, saved, by):
         ours = fk.evaluate_forecasts(forecasts, benchmark, by=by, **options)
         assert_frame_equal(pickle.loads(pickle.dumps(ours)).tidy(), expected)
     assert fk.evaluate_forecasts(saved).groups is None
+
+
+@pytest.mark.parametrize("by", ["day", "month"])
+def test_groups_may_be_fitted_a_few_periods_at_a_time(run, monkeypatch, by):
+    expected = fk.evaluate_forecasts(run, "ar", by=by)
+    monkeypatch.setattr("factorkit.lasso.evaluation.group_fits.GROUPS_PER_FIT", 1)
+    ours = fk.evaluate_forecasts(run, "ar", by=by)
+    assert_frame_equal(ours.groups, expected.groups)
+    assert_frame_equal(ours.paper, expected.paper)
+    assert ours.notes == expected.notes
+
+
+@pytest.mark.parametrize(("own", "asked"), [("s", "ns"), ("ns", "s"), ("us", "us")])
+def test_a_table_is_read_by_instant_in_any_unit_zone_and_order(own, asked):
+    times = pd.date_range("2020-01-02 14:30", periods=6, freq="min", tz="UTC")
+    frame = pd.DataFrame({"a": np.arange(6.0)}, times.as_unit(own)).iloc[[4, 1, 2]]
+    bars = times.tz_convert("America/New_York").as_unit(asked)
+    table = MinuteTable(frame, "table", [], None)
+    assert_allclose(table.at(bars, frame.columns)[:, 0], [np.nan, 1, 2, np.nan, 4, np.nan])
+    assert np.isnan(table.at(bars + pd.Timedelta(1, asked), frame.columns)).all()
 
 
 def test_a_benchmark_on_some_days_only(minutes, run):

@@ -6,18 +6,25 @@ import pandas as pd
 from factorkit._typing import Ints
 from factorkit.panel.frequencies import DAYS_PER_YEAR, PERIODS_PER_YEAR
 
-DAY, SHORTEST_NIGHT = pd.Timedelta(days=1), pd.Timedelta(minutes=30)
+DAY, SHORTEST_NIGHT = np.timedelta64(1, "D"), np.timedelta64(30, "m")
 FEWEST_DAYS, BLOCKS = 30, 60  # with 30 clusters, a t above 1.96 is still a 6% event
 HORIZONS_PER_BLOCK = 10  # so that few overlapping returns straddle an edge
 
 
+def instants(bars: pd.DatetimeIndex) -> np.ndarray:
+    """As NumPy's times, which are in UTC if there is a zone."""
+    return bars.asi8.view(f"M8[{bars.unit}]")
+
+
 def trading_days(bars: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """The day on which each bar's trading day began. Days turn in the longest daily pause."""
-    times = bars.tz_localize(None)
-    hours = (times - times.normalize()).unique().sort_values()
-    pauses = hours - hours[:-1].insert(0, hours[-1] - DAY)
-    opening = hours[pauses.argmax() if pauses.max() > SHORTEST_NIGHT else 0]
-    return (times - opening).normalize()
+    clock, tick = bars.tz_localize(None).asi8, np.timedelta64(1, bars.unit)
+    day = DAY // tick
+    hours = np.sort(pd.unique(clock - clock // day * day))
+    pauses = np.diff(hours, prepend=hours[-1] - day)
+    opening = hours[pauses.argmax() if pauses.max() * tick > SHORTEST_NIGHT else 0]
+    midnights = (clock - opening) // day * day
+    return pd.DatetimeIndex(midnights.view(f"M8[{bars.unit}]"))
 
 
 def days_per_year(days: pd.DatetimeIndex) -> float:

@@ -13,6 +13,7 @@ from factorkit._checks import check_integer, some
 from factorkit._kernels import Scheduler
 from factorkit._typing import Bools, Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note
+from factorkit.lasso.evaluation.clock import instants
 from factorkit.lasso.intraday import ForecastRun, RollingForecasts, as_run, split_sessions
 from factorkit.lasso.intraday.bars import Bars
 from factorkit.lasso.intraday.outcomes import open_to_close, over_horizon
@@ -128,7 +129,7 @@ def as_source(forecasts: Any, returns: Table = None, horizon: int | None = None)
         notes.append(Note(text, "columns-dropped", absent))
     targets, days = split.assets[columns], []
     for day in split.days:
-        own, labels = day.values[:, columns], (day.label, day.index, day.rows < 0, targets)
+        own, labels = _columns(day.values, columns), (day.label, day.index, day.rows < 0, targets)
         days.append(Day(*labels, over_horizon(own, horizon), table.at(day.index, targets), own))
     return HeldDays(days, pd.Index([day.session for day in days]), notes, horizon, bars)
 
@@ -154,14 +155,22 @@ def open_returns(
     return of_day
 
 
+def _columns(values: Floats, columns: Ints) -> Floats:
+    every = np.array_equal(columns, np.arange(values.shape[1]))
+    return values if every else values.take(columns, axis=1)
+
+
 def pick(values: Floats, rows: Ints, columns: Ints) -> Floats:
     """values[rows][:, columns], with NaN where a position is -1."""
-    out = values[rows]
-    if not np.array_equal(columns, np.arange(values.shape[1])):
-        out = out.take(columns, axis=1)
+    out = _columns(values[rows], columns)
     out[rows < 0] = np.nan
     out[:, columns < 0] = np.nan
     return out
+
+
+def chosen_bars(bars: Sequence[pd.Index], chosen: Bools) -> pd.Index:
+    """Of all days' bars, end to end. Choosing day by day would cost far more."""
+    return bars[0].append(list(bars[1:]))[chosen]
 
 
 def match_zone(times: pd.DatetimeIndex, bars: pd.Index, name: str) -> None:
@@ -194,11 +203,22 @@ class MinuteTable:
             raise InputError(f"{name} has two rows for {repeated}. Keep one.")
         self.values = minute_values(frame, notes, role)
         self._asked: pd.Index | None = None
+        if times is not None:
+            self._order = np.argsort(times.asi8, kind="stable")
+            self._times = instants(times)[self._order]
+
+    def _rows(self, bars: pd.Index) -> Ints:
+        if not isinstance(self.index, pd.DatetimeIndex):
+            return self.index.get_indexer(bars)
+        match_zone(self.index, bars, self.name)
+        # For few stocks, pandas takes longer to find a day's times than the day takes to score.
+        wanted = instants(bars)
+        found = self._times[:-1].searchsorted(wanted.astype(self._times.dtype))
+        return np.where(self._times[found] == wanted, self._order[found], -1)
 
     def at(self, bars: pd.Index, columns: pd.Index) -> Floats:
         """NaN where the table has no such row or column."""
-        if isinstance(self.index, pd.DatetimeIndex):
-            match_zone(self.index, bars, self.name)
+        rows = self._rows(bars)
         if columns is not self._asked:  # most days have the same stocks
             self._asked, self._places = columns, self.columns.get_indexer(columns)
         if not (self._places >= 0).any():
@@ -206,7 +226,7 @@ class MinuteTable:
                 f"The columns of {self.name} ({some(self.columns, 3)}) match none of the stocks "
                 f"({some(columns, 3)}). Label them alike."
             )
-        return pick(self.values, self.index.get_indexer(bars), self._places)
+        return pick(self.values, rows, self._places)
 
 
 class Labels:

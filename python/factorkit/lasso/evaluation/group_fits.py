@@ -10,10 +10,11 @@ import pandas as pd
 from factorkit._kernels import spans
 from factorkit._typing import Floats, Ints, Notes
 from factorkit.errors import Note
-from factorkit.lasso.evaluation.days import FLAT, Labels, add_rows
+from factorkit.lasso.evaluation.days import FLAT, Labels
 
 SLOPES = ["Intercept", "forecast_alone", "benchmark_alone", "forecast_joint", "benchmark_joint"]
 FITS = ["adj_r2_forecast", "adj_r2_benchmark", "adj_r2_both", "gain"]
+GROUPS_PER_FIT = 1000  # a fit of fewer takes about as long
 FEWEST_BARS = 4  # the adjusted R² of three coefficients needs one more
 
 
@@ -32,8 +33,10 @@ class ForecastMoments(NamedTuple):
         return cls(np.zeros((stocks, 2)), np.zeros((stocks, 2, 3)), np.zeros((stocks, 2, 3, 3)))
 
     def spread_out(self, codes: Ints, stocks: int) -> "ForecastMoments":
-        pairs = zip(self.empty(stocks), self, strict=True)
-        return ForecastMoments(*(add_rows(zeros, codes, own) for zeros, own in pairs))
+        out = self.empty(stocks)
+        for zeros, own in zip(out, self, strict=True):
+            zeros[codes] = own
+        return out
 
     def merged(self, later: "ForecastMoments") -> "ForecastMoments":
         earlier = self.spread_out(np.arange(len(self.counts)), len(later.counts))
@@ -63,7 +66,7 @@ def _adjusted(own: Floats, rival: Floats, both: Floats, n: Floats) -> list[Float
 
 
 def _regress(moments: ForecastMoments, omitted: Counter[str]) -> tuple[Ints, Floats, Floats]:
-    """The stocks whose regressions exist, their SLOPES and FITS, and the FITS of sign flips."""
+    """The groups whose regressions exist, their SLOPES and FITS, and the FITS of sign flips."""
     counts, means, products = (each[:, 0] for each in moments)
     spreads = np.sqrt(np.diagonal(products, 0, 1, 2) / np.maximum(counts, 1)[:, None])
     flat = spreads <= FLAT * np.abs(means)
@@ -103,39 +106,42 @@ class GroupFits:
         self.count, self.omitted = 0, Counter[str]()
         self._keep, self._labels = keep, Labels()
         self._totals, self._null_totals = np.zeros(len(SLOPES + FITS)), np.zeros(len(FITS))
-        self._groups: dict[Hashable, tuple[Ints, Floats, Floats]] = {}
-        self._open: tuple[Hashable, ForecastMoments] | None = None
+        self._groups: list[tuple[Ints, Ints, Floats, Floats]] = []
+        self._periods: list[Hashable] = []
+        self._waiting: list[ForecastMoments] = []  # of the latest periods
 
     def add(self, period: Hashable, targets: pd.Index, moments: ForecastMoments) -> None:
         moments = moments.spread_out(self._labels.codes(targets), len(self._labels.known))
-        if self._open is not None and self._open[0] == period:
-            moments = self._open[1].merged(moments)
-        else:
-            self.close()
-        self._open = period, moments
-
-    def close(self) -> None:
-        if self._open is None:
+        if self._waiting and self._periods[-1] == period:
+            self._waiting[-1] = self._waiting[-1].merged(moments)
             return
-        (period, moments), self._open = self._open, None
-        stocks, values, null = _regress(moments, self.omitted)
-        self.count += len(stocks)
+        if len(self._waiting) * len(moments.counts) >= GROUPS_PER_FIT:
+            self._fit_waiting()
+        self._periods.append(period)
+        self._waiting.append(moments)
+
+    def _fit_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        moments = ForecastMoments(*map(np.concatenate, zip(*waiting, strict=True)))
+        kept, values, null = _regress(moments, self.omitted)
+        self.count += len(kept)
         self._totals += values.sum(axis=0)
         self._null_totals += null.sum(axis=0)
         if self._keep:
-            self._groups[period] = stocks, values, moments.counts[stocks, 0]
+            sizes = [len(each.counts) for each in waiting]
+            periods = np.arange(len(self._periods) - len(sizes), len(self._periods)).repeat(sizes)
+            stocks = np.concatenate([np.arange(size) for size in sizes])
+            self._groups.append((periods[kept], stocks[kept], values, moments.counts[kept, 0]))
 
     def _table(self) -> pd.DataFrame:
-        stocks, values, counts = map(np.concatenate, zip(*self._groups.values(), strict=True))
-        periods = pd.Index(list(self._groups), tupleize_cols=False)
-        sizes = [len(own) for own, _, _ in self._groups.values()]
-        keys = [periods.repeat(sizes), self._labels.known[stocks]]
+        periods, stocks, values, counts = map(np.concatenate, zip(*self._groups, strict=True))
+        keys = [pd.Index(self._periods, tupleize_cols=False)[periods], self._labels.known[stocks]]
         index = pd.MultiIndex.from_arrays(keys, names=["period", "stock"])
         return pd.DataFrame(values, index, SLOPES + FITS).assign(forecasts=counts.astype(int))
 
     def results(self, notes: Notes) -> tuple[pd.Series, pd.Series, pd.DataFrame | None]:
         """The means over groups, those of the fits under sign flips, and the groups."""
-        self.close()
+        self._fit_waiting()
         if omitted := +self.omitted:
             reasons = ", ".join(f"{count:,} with {reason}" for reason, count in omitted.items())
             text = f"Groups left out of the paper's regressions: {reasons}."

@@ -58,31 +58,42 @@ class LongAutoregression(_Memory):
     def forecast(self, day: Day, volatility: Floats, horizon: int) -> Floats:
         bars, stocks = day.returns.shape
         size = volatility * np.sqrt(horizon)
-        scores = _scores(day.bar_returns / volatility)
+        scores = np.ascontiguousarray(_scores(day.bar_returns / volatility).T)
         terms = np.zeros((stocks, LAGS + 1, bars))
         for lag in range(1, LAGS + 1):
-            terms[:, lag - 1, lag:] = scores[:-lag].T
+            terms[:, lag - 1, lag:] = scores[:, :-lag]
         terms[:, LAGS], scored = _scores(day.returns / size).T, ~np.isnan(day.returns.T)
-        sums, learned, out = self.recall(day), 0, np.empty((bars, stocks))
-        for start, stop in spans(bars, BARS_PER_FIT):
-            out[start:stop] = (_slopes(sums)[:, None] @ terms[:, :LAGS, start:stop])[:, 0].T
+        sums, learned, parts = self.recall(day), 0, spans(bars, BARS_PER_FIT)
+        before = np.empty((len(parts), *sums.shape))
+        for number, (_, stop) in enumerate(parts):
+            before[number] = sums
             # Only returns that have run their whole horizon are known.
             known = slice(learned, bars if stop == bars else max(stop - horizon + 1, 0))
             block = terms[:, :, known] * scored[:, None, known]
             sums *= SLOPE_DECAY ** (known.stop - learned)
-            sums += block[:, :LAGS] @ block.transpose(0, 2, 1) / horizon
+            sums += block[:, :LAGS] @ block.mT / horizon
             learned = known.stop
+        out = np.empty((bars, stocks))
+        for (start, stop), slopes in zip(parts, _slopes(before), strict=True):
+            out[start:stop] = (slopes[:, None] @ terms[:, :LAGS, start:stop])[:, 0].T
         self.keep(sums)
-        return np.nan_to_num(out * size, copy=False)
+        return _without_gaps(out * size)
+
+
+def _without_gaps(values: Floats) -> Floats:
+    """In place. `nan_to_num` would look for infinities too, at several times the cost."""
+    values[np.isnan(values)] = 0
+    return values
 
 
 def _scores(ratios: Floats) -> Floats:
-    return np.nan_to_num(np.clip(ratios, -LARGEST_SCORE, LARGEST_SCORE), copy=False)
+    return _without_gaps(ratios.clip(-LARGEST_SCORE, LARGEST_SCORE))
 
 
 def _slopes(sums: Floats) -> Floats:
-    gram, products, identity = sums[:, :, :LAGS], sums[:, :, LAGS], np.eye(LAGS)
-    prior = POOLED_PRIOR * max(len(sums), 1) * identity
-    pooled = np.linalg.solve(gram.sum(axis=0) + prior, products.sum(axis=0))
-    own = np.linalg.solve(gram + OWN_PRIOR * identity, (products - gram @ pooled)[:, :, None])
-    return pooled + own[:, :, 0]
+    """Fits by stocks by LAGS, from each fit's sums."""
+    gram, products, identity = sums[..., :LAGS], sums[..., LAGS:], np.eye(LAGS)
+    prior = POOLED_PRIOR * max(sums.shape[1], 1) * identity
+    pooled = np.linalg.solve(gram.sum(axis=1) + prior, products.sum(axis=1))[:, None]
+    own = np.linalg.solve(gram + OWN_PRIOR * identity, products - gram @ pooled)
+    return (pooled + own)[..., 0]

@@ -13,17 +13,18 @@ import pandas as pd
 from factorkit._checks import check_option
 from factorkit._display import Axes, plots
 from factorkit._kernels import Scheduler
-from factorkit._typing import Floats, Notes, Table
+from factorkit._typing import Bools, Floats, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.inference import ErrorOptions, RegressionResult, read_errors, takes_error_options
 from factorkit.lasso.evaluation import verdict
 from factorkit.lasso.evaluation.benchmarks import BenchmarkForecasts, DayModel, read_model
-from factorkit.lasso.evaluation.clock import DAY, trading_days
+from factorkit.lasso.evaluation.clock import DAY, instants, trading_days
 from factorkit.lasso.evaluation.days import (
     Day,
     ForecastSource,
     MinuteTable,
     as_source,
+    chosen_bars,
     holds_forecasts,
     map_days,
     open_returns,
@@ -141,8 +142,9 @@ class ForecastEvaluation(RegressionResult):
 
 
 class _DayScores(NamedTuple):
-    bars: pd.Index  # those with something to score
-    sums: Floats
+    bars: pd.Index
+    used: Bools  # for each bar, whether it has something to score
+    sums: Floats  # of those
     unmatched: int  # forecasts that lack a return or a benchmark
     targets: pd.Index
     periods: list[tuple[Hashable, ForecastMoments]]
@@ -152,7 +154,7 @@ def _periods(day: Day, by: Period) -> Iterator[tuple[Hashable, Any]]:
     """The day's periods with their bars. A session that outlasts a day counts as several."""
     stamps = [day.session]
     rows: list[Any] = [slice(None)]
-    if isinstance(day.bars, pd.DatetimeIndex) and day.bars[-1] - day.bars[0] > DAY:
+    if isinstance(day.bars, pd.DatetimeIndex) and np.ptp(instants(day.bars)) > DAY:
         (traded,) = np.nonzero(~day.skipped)
         codes, stamps = pd.factorize(trading_days(day.bars[traded]))
         rows = np.split(traded, np.flatnonzero(np.diff(codes)) + 1)
@@ -187,9 +189,10 @@ def _score_day(
             (p, forecast_moments(values[:, own], scored[own])) for p, own in _periods(day, by)
         ]
     joined = np.concatenate(sums)
-    used = joined[:, 0].any(axis=0)
+    used = joined[:, 0].sum(axis=0) > 0
     unmatched = np.count_nonzero(~np.isnan(day.forecasts)) - np.count_nonzero(scored)
-    return _DayScores(day.bars[used], joined[:, :, used], int(unmatched), day.targets, periods)
+    joined = joined.compress(used, axis=2)
+    return _DayScores(day.bars, used, joined, int(unmatched), day.targets, periods)
 
 
 def _beside(source: ForecastSource, other: ForecastSource) -> Iterator[tuple[Day, Floats]]:
@@ -298,7 +301,7 @@ def evaluate_forecasts(
                 fits.add(period, day.targets, moments)
             scores.append(day._replace(periods=[]))
         sums = np.concatenate([day.sums for day in scores], axis=2)
-        index = scores[0].bars.append([day.bars for day in scores[1:]])
+        index = chosen_bars([day.bars for day in scores], np.hstack([day.used for day in scores]))
         _check_scored(sums.sum(axis=2))
         if unmatched := sum(day.unmatched for day in scores):
             text = f"{unmatched:,} forecasts with no return or no benchmark were left out."

@@ -12,7 +12,7 @@ import pandas as pd
 from factorkit._checks import check_integer, check_number
 from factorkit._display import Axes, Result, Summary, plots
 from factorkit._kernels import Scheduler, kernels
-from factorkit._typing import Floats, Ints, Notes, Table
+from factorkit._typing import Bools, Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note, warn
 from factorkit.inference import ErrorOptions, Errors, mean_errors, read_errors, takes_error_options
 from factorkit.lasso.evaluation.clock import days_per_year, trading_days
@@ -22,6 +22,7 @@ from factorkit.lasso.evaluation.days import (
     ForecastSource,
     MinuteTable,
     as_source,
+    chosen_bars,
     map_days,
     open_returns,
 )
@@ -85,24 +86,25 @@ def trailing_std(values: Floats, window: int) -> Floats:
 
 class _DayTrades(NamedTuple):
     session: Hashable
-    bars: pd.Index  # those at which a position was possible
-    returns: Floats  # bars by VERSIONS
+    bars: pd.Index
+    ready: Bools  # for each bar, whether a position was possible; what follows is of those
+    returns: Floats  # VERSIONS by bars
     positions: Ints
     gaps: Ints  # how many positions lacked a spread, and how many a return
 
 
 def _trade(day: Day, spread: Floats, window: int) -> _DayTrades:
     bars, stocks = day.returns.shape
-    spreads = np.broadcast_to(spread, (len(np.atleast_2d(spread)), stocks))
-    forecasts, returns, spreads = map(np.ascontiguousarray, (day.forecasts, day.returns, spreads))
+    spreads = np.full((len(np.atleast_2d(spread)), stocks), spread)
+    forecasts, returns = map(np.ascontiguousarray, (day.forecasts, day.returns))
     sums = np.empty((bars, 9))
     kernels.sum_trades(forecasts, trailing_std(forecasts, window), returns, spreads, sums)
     ready = sums[:, 6] > 0
-    free_gain, free_size, gain, size, paid, count = sums[ready, :6].T
+    free_gain, free_size, gain, size, paid, count, _, *gaps = sums.compress(ready, axis=0).T
     free_size[free_size == 0] = size[size == 0] = 1
-    values = np.column_stack([free_gain / free_size, gain / size, (gain - paid) / size])
-    gaps = sums[:, 7:].sum(axis=0).astype(int)
-    return _DayTrades(day.session, day.bars[ready], values, count.astype(int), gaps)
+    values = np.array([free_gain / free_size, gain / size, (gain - paid) / size])
+    totals = np.array([each.sum() for each in gaps], int)
+    return _DayTrades(day.session, day.bars, ready, values, count.astype(int), totals)
 
 
 def _spread_reader(spread: Any, notes: Notes, rows: int | None) -> Callable[[Day], Floats]:
@@ -186,13 +188,13 @@ def forecast_strategy(
     entry, earned = _earning(source, bars)
     tasks = ((day._replace(returns=earned(day)), spread_for(day), window) for day in source.days())
     answers = list(map_days(Scheduler(threads, executor, progress), _trade, tasks, source.sessions))
-    days = [day for day in answers if len(day.bars)]
+    days = [day for day in answers if len(day.positions)]
     if not days:
         raise InputError(
             f"No stock has {window + 1} forecasts in a row, which a position needs. Use longer "
             "sessions or a shorter volatility_window."
         )
-    index = days[0].bars.append([day.bars for day in days[1:]])
+    index = chosen_bars([day.bars for day in days], np.concatenate([day.ready for day in days]))
     counts = np.concatenate([day.positions for day in days])
     unquoted, halted = np.sum([day.gaps for day in days], axis=0)
     if unquoted:
@@ -208,8 +210,8 @@ def forecast_strategy(
         notes.append(Note(text, "short-sessions", idle))
     sessions = pd.Index([day.session for day in days], name="session")
     return ForecastStrategy(
-        pd.DataFrame(np.concatenate([day.returns for day in days]), index, VERSIONS),
-        pd.DataFrame([day.returns.sum(axis=0) for day in days], sessions, VERSIONS),
+        pd.DataFrame(np.hstack([day.returns for day in days]).T, index, VERSIONS, copy=False),
+        pd.DataFrame(np.array([day.returns.sum(axis=1) for day in days]), sessions, VERSIONS),
         pd.Series(counts, index, name="positions"),
         _bars_per_year(index, notes),
         entry,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from factorkit.lasso.evaluation.days import FLAT
 TERMS = ["r2_against_zero", "r2_against_benchmark", "slope", "slope_beside_benchmark"]
 PREFIXES = ["", "scaled_", "open_", "open_scaled_"]  # of the terms, for each kind of return
 LEVEL = 0.05
+PAIRS = list(combinations_with_replacement(range(3), 2))
 COPY = 0.95  # a correlation with the return that no honest forecast reaches
 
 
@@ -25,10 +27,9 @@ def bar_sums(values: Floats, scored: np.ndarray, volatility: Floats) -> Floats:
     """
     known = volatility > 0
     scaled = values * np.divide(1, volatility, out=np.zeros(volatility.shape), where=known)
-    pairs = list(zip(*np.triu_indices(3), strict=True))
     return np.array(
         [
-            [mask.sum(axis=1), *(np.einsum("ts,ts->t", each[a], each[b]) for a, b in pairs)]
+            [mask.sum(axis=1), *(np.vecdot(each[a], each[b]) for a, b in PAIRS)]
             for each, mask in ((values, scored), (scaled, scored & known))
         ]
     )
