@@ -44,6 +44,20 @@ def test_forecasts_equal_a_refit_at_every_date(series, backend, window, floor):
     assert found.table["adjusted_pvalue"]["useful"] < 0.1 < found.table["one_sided_pvalue"]["late"]
 
 
+@pytest.mark.parametrize("window", [None, 24])
+def test_flat_stretches_levels_and_neighbours_change_no_fit(series, backend, window):
+    y, x = series
+    y, step = y.mask(MONTHS < "1957-01", 0.01), 0.1 * (MONTHS >= "1962-01")
+    many = pd.DataFrame(np.random.default_rng(1).normal(size=(240, 100)), MONTHS)
+    options = {"lag": 1, "window": window}
+    found = fk.predict_out_of_sample(y, many.assign(step=step, high=x["useful"] + 1e6), **options)
+    alone = fk.predict_out_of_sample(y, x["useful"], **options)
+    assert_allclose(found.forecasts["high"], alone.forecasts["useful"], atol=1e-9)
+    assert_allclose(found.table.loc["high"][:2], alone.table.loc["useful"][:2], rtol=1e-6)
+    assert (found.forecasts[:"1957-01"].iloc[:, :-1] == 0.01).all(axis=None)
+    assert found.forecasts["step"][:"1962-02"].equals(found.historical_mean["step"][:"1962-02"])
+
+
 def test_later_data_and_units_change_no_forecast(series):
     y, x = series
     whole = fk.predict_out_of_sample(y, x, lag=1)

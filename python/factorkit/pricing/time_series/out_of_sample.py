@@ -8,6 +8,7 @@ import pandas as pd
 
 from factorkit._checks import check_integer, check_memory, check_option, some
 from factorkit._display import Axes, Result, Summary, plots
+from factorkit._kernels import spans
 from factorkit._typing import Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.inference import (
@@ -27,6 +28,7 @@ COMBINATION = "combination"
 USUAL_FEWEST, FEWEST = 60, 6
 MOST_LINES = 8
 WORKING_COPIES = 10
+CELLS_PER_BLOCK = 10_000  # the fits of a block of predictors stay in the cache
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,22 +74,49 @@ class OutOfSample(Result):
         )
 
 
+def _blocks(predictors: int, dates: int) -> list[slice]:
+    size = 8 * (CELLS_PER_BLOCK // (8 * dates + 1) + 1)  # whole vectors of series
+    return [slice(*span) for span in spans(predictors, size)]
+
+
 def _forecasts(y: Floats, x: Floats, starts: Ints, stops: Ints, fewest: int) -> Floats:
-    """Each predictor's, then the means of the same returns: 2 by dates by predictors."""
-    series = np.ascontiguousarray(x.T)
-    made, latest = np.empty((2, len(series), len(stops))), series[:, stops]
-    paired = np.where(np.isnan(series), np.nan, y)
-    made[:] = rolling_fits(series[:0], paired, starts, stops, fewest).intercepts + 0 * latest
-    for own, now, out in zip(series, latest, made[0], strict=True):
-        fit = rolling_fits(own[None], y[None], starts, stops, fewest)
+    """Each predictor's, then the means of the same returns: 2 by predictors by dates."""
+    made = np.empty((2, x.shape[1], len(stops)))
+    for block in _blocks(x.shape[1], len(x)):
+        series = np.ascontiguousarray(x[:, block].T)
+        latest, paired = series.take(stops, axis=1), np.where(np.isnan(series), np.nan, y)
+        level = rolling_fits(series[:0], paired, starts, stops, fewest)
+        # Many series share one regressor in a single pass, so the predictors are regressed on the
+        # return, and each line is then turned round. Both lines go through the means.
+        back = rolling_fits(y[None], series, starts, stops, fewest)
+        with np.errstate(all="ignore"):
+            slopes = back.slopes[0] * level.total_squares / back.total_squares
+            steps = slopes * (latest - back.intercepts - back.slopes[0] * level.intercepts)
         # A predictor that has not moved yet adds nothing to the mean.
-        slope = fit.slopes[0, 0]
-        np.copyto(out, fit.intercepts[0] + slope * now, where=~np.isnan(slope))
-    return made.transpose(0, 2, 1)
+        steps[~np.isfinite(steps)] = 0
+        made[:, block] = level.intercepts + 0 * latest
+        made[0, block] += steps
+    return made
 
 
-def _with_combination(values: Floats) -> Floats:
-    return np.concatenate([values, mean_of_observed(values, axis=2)[:, :, None]], axis=2)
+def _with_combination(made: Floats) -> Floats:
+    return np.concatenate([made, mean_of_observed(made, axis=1)[:, None]], axis=1)
+
+
+def _scores(
+    realised: Floats, forecasts: Floats, means: Floats, floor: bool
+) -> tuple[Floats, Floats, Floats]:
+    """The falls in squared error and Clark and West's adjusted ones, by date, and each R²."""
+    (falls, adjusted), r_squared = np.empty((2, *means.shape)), np.empty(len(means))
+    for block in _blocks(*means.shape):
+        base = (realised - means[block]) ** 2
+        falls[block] = base - (realised - forecasts[block]) ** 2
+        # The floor alone improves on a negative mean, which says nothing of the predictor.
+        rival = np.maximum(means[block], 0) if floor else means[block]
+        adjusted[block] = 2 * (realised - rival) * (forecasts[block] - rival)
+        with np.errstate(all="ignore"):
+            r_squared[block] = np.nansum(falls[block], axis=1) / np.nansum(base, axis=1)
+    return falls, adjusted, r_squared
 
 
 @takes_error_options
@@ -154,14 +183,10 @@ def predict_out_of_sample(
         made[0] = np.maximum(made[0], 0)
     if len(names) > 1:
         made, names = _with_combination(made), [*names, COMBINATION]
-    kept = ~np.isnan(made[0]).all(axis=1)
-    (forecasts, means), stops = made[:, kept], stops[kept]
-    realised = pairs.y[stops, None]
-    base = (realised - means) ** 2
-    reduction = base - (realised - forecasts) ** 2
-    # The floor alone improves on a negative mean, which says nothing of the predictor.
-    rival = np.maximum(means, 0) if floor else means
-    test = mean_errors(2 * (realised - rival) * (forecasts - rival), choice, ordinals[stops])
+    kept = ~np.isnan(made[0]).all(axis=0)
+    (forecasts, means), stops = made.compress(kept, axis=2), stops[kept]
+    reduction, gains, r_squared = _scores(pairs.y[stops], forecasts, means, floor)
+    test = mean_errors(gains.T, choice, ordinals[stops])
     if not (test.counts > 1).any():
         raise InputError(
             f"No predictor has two returns to forecast after {fewest} periods to learn from. The "
@@ -175,8 +200,6 @@ def predict_out_of_sample(
     pvalues, adjusted = stdtr(test.counts - 1.0, -test.tstats), np.full(len(names), np.nan)
     if not untested.all():
         adjusted[~untested] = closed_form(pvalues[~untested], 0.05)["holm"][0]
-    with np.errstate(all="ignore"):
-        r_squared = np.nansum(reduction, axis=0) / np.nansum(base, axis=0)
     columns = {"r_squared": r_squared, "tstat": test.tstats, "one_sided_pvalue": pvalues}
     dates = index[stops]
     facts: dict[str, object] = {
@@ -188,9 +211,9 @@ def predict_out_of_sample(
     }
     return OutOfSample(
         pd.DataFrame({**columns, "adjusted_pvalue": adjusted, "dates": test.counts}, labels),
-        pd.DataFrame(forecasts, dates, labels, copy=False),
-        pd.DataFrame(means, dates, labels, copy=False),
-        pd.DataFrame(reduction, dates, labels, copy=False),
+        pd.DataFrame(forecasts.T, dates, labels, copy=False),
+        pd.DataFrame(means.T, dates, labels, copy=False),
+        pd.DataFrame(reduction.T, dates, labels, copy=False),
         facts,
         tuple(notes),
         test,
