@@ -80,6 +80,15 @@ def test_implied_moments(excess):
         model.solve_covariance(pd.Series({"other": 1.0}))
 
 
+@pytest.mark.parametrize("noise", [0, 3e-8])
+def test_grs_ignores_assets_that_are_spanned_but_for_rounding(excess, noise):
+    returns, factors = excess
+    spanned = returns.assign(market=factors.iloc[:, 0], blend=returns.mean(axis=1))
+    spanned *= 1 + noise * np.random.default_rng(0).normal(size=spanned.shape)
+    found = fk.factor_model(spanned, factors).grs
+    assert found.df == (9, 807) and found.statistic == pytest.approx(5.754112, abs=1e-4)
+
+
 def test_grs_ignores_redundant_assets_and_for_one_asset_is_t_squared(excess):
     returns, factors = excess
     model = fk.factor_model(returns.assign(both=returns["S1V1"] + factors["SMB"]), factors)

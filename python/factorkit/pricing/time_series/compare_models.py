@@ -24,7 +24,7 @@ from factorkit.inference import (
 from factorkit.inference.estimates import two_sided_pvalues
 from factorkit.panel import align_wide
 from factorkit.pricing.performance import Timeline, mean_of_observed, ordered_levels
-from factorkit.pricing.ranges import check_range
+from factorkit.pricing.time_series.alignment import checked_series
 from factorkit.pricing.time_series.asset_fits import (
     check_factors,
     fit_assets,
@@ -211,8 +211,9 @@ def _common_sample(
     timeline = Timeline(wide.index, wide.ordinals, wide.freq, wide.periods_per_year).during(kept)
     if assets is None:
         return frontiers, None, timeline
-    check_range(returns := wide.values["assets"][kept], wide.columns["assets"])
-    return frontiers, pd.DataFrame(returns, timeline.index, wide.columns["assets"]), timeline
+    values, names = wide.values["assets"], wide.columns["assets"]
+    returns = checked_series(values[kept] if len(lost) else values, names)
+    return frontiers, pd.DataFrame(returns.T, timeline.index, names, copy=False), timeline
 
 
 @takes_error_options
