@@ -11,16 +11,18 @@ import pandas as pd
 import factorkit as fk
 from benchmarks.contest import Contest, Peer, largest_gap
 
+PORTFOLIO_RISK = 0.015  # what the factors leave of a month's return
+
 
 def as_panel(frame: pd.DataFrame) -> fk.Panel:
     return fk.Panel(frame, entity="permno", time="date")
 
 
-def factor_world(dates: int, assets: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def factor_world(dates: int, assets: int, risk: float = 0.05) -> tuple[pd.DataFrame, pd.DataFrame]:
     rng = np.random.default_rng(0)
     index = pd.date_range("1970-01-31", periods=dates, freq="ME")
     factors = pd.DataFrame(rng.normal(0.005, 0.04, (dates, 3)), index, ["market", "size", "value"])
-    noise = rng.normal(0, 0.05, (dates, assets))
+    noise = rng.normal(0, risk, (dates, assets))
     return factors @ pd.DataFrame(
         rng.normal(0.6, 0.5, (3, assets)), factors.columns
     ) + noise, factors
@@ -214,6 +216,65 @@ def rolling_betas(width: int, order: str = "C") -> Contest:
     return Contest(ours, peers)
 
 
+def out_of_sample(dates: int, predictors: int) -> Contest:
+    """The peer allows no gaps and no constant predictor, and has no combination or p-values."""
+    rng, index = np.random.default_rng(0), pd.period_range("1950", periods=dates, freq="M")
+    table = pd.DataFrame(rng.normal(size=(dates, predictors)), index)
+    returns = pd.Series(rng.normal(0.005, 0.04, dates), index)
+    fewest, lags = 60, 4
+
+    def ours():
+        found = fk.predict_out_of_sample(returns, table, lag=1, hac_lags=lags)
+        return found.table[["r_squared", "tstat"]].to_numpy()[:predictors]
+
+    def with_cumulative_sums():
+        x, y = table.to_numpy()[:-1], returns.to_numpy()[1:, None]
+        n = np.arange(fewest, len(y))[:, None]
+        mx, my, xx, xy = (each.cumsum(axis=0)[fewest - 1 : -1] / n for each in (x, y, x * x, x * y))
+        step, miss = (xy - mx * my) / (xx - mx * mx) * (x[fewest:] - mx), y[fewest:] - my
+        r_squared = 1 - ((miss - step) ** 2).sum(axis=0) / (miss**2).sum()
+        gains = miss * step
+        scores = gains - gains.mean(axis=0)
+        variance = np.einsum("ti,ti->i", scores, scores)
+        for lag in range(1, lags + 1):
+            variance += (
+                2 * (1 - lag / (lags + 1)) * np.einsum("ti,ti->i", scores[lag:], scores[:-lag])
+            )
+        tstats = gains.sum(axis=0) / np.sqrt(variance * len(n) / (len(n) - 1))
+        return np.column_stack([r_squared, tstats])
+
+    return Contest(ours, [Peer("NumPy, cumulative sums", with_cumulative_sums)])
+
+
+def plain_grs(factors: np.ndarray, returns: np.ndarray) -> float:
+    """The textbook formula, which fails where an asset is spanned by the rest."""
+    (dates, assets), means = returns.shape, factors.mean(axis=0)
+    design = np.column_stack([np.ones(dates), factors])
+    params = np.linalg.solve(design.T @ design, design.T @ returns)
+    residuals, centred = returns - design @ params, factors - means
+    gain = params[0] @ np.linalg.solve(residuals.T @ residuals, params[0])
+    base = 1 / dates + means @ np.linalg.solve(centred.T @ centred, means)
+    return (dates - assets - len(means)) / assets * gain / base
+
+
+def grs(dates: int, assets: int) -> Contest:
+    returns, factors = factor_world(dates, assets, PORTFOLIO_RISK)
+    peer = Peer("NumPy, on arrays", lambda: plain_grs(factors.to_numpy(), returns.to_numpy()))
+    return Contest(lambda: fk.factor_model(returns, factors).grs.statistic, [peer])
+
+
+def compared_models(dates: int, assets: int) -> Contest:
+    """The peer gives only GRS: no Sharpe ratios, tests of pairs, spanning alphas or R²."""
+    returns, factors = factor_world(dates, assets, PORTFOLIO_RISK)
+    models = {width: factors.iloc[:, :width] for width in (1, 2, 3)}
+
+    def with_numpy():
+        return [plain_grs(model.to_numpy(), returns.to_numpy()) for model in models.values()]
+
+    peers = [Peer("NumPy, GRS alone", with_numpy)]
+    return Contest(lambda: fk.compare_models(models, returns).table["grs"], peers)
+
+
 def premia() -> Contest:
     returns, factors = factor_world(600, 100)
 
@@ -266,6 +327,12 @@ CONTESTS = {
     "Rolling betas, 3,000 days x 400 stocks with gaps": lambda: rolling_betas(1),
     "Rolling betas, the same stored by stock": lambda: rolling_betas(1, "F"),
     "Rolling betas on 3 factors, 3,000 x 400 with gaps": lambda: rolling_betas(3),
+    "Out-of-sample forecasts, 1,000 dates x 15": lambda: out_of_sample(1000, 15),
+    "Out-of-sample forecasts, 1,000 dates x 500": lambda: out_of_sample(1000, 500),
+    "GRS, 25 assets, 600 dates": lambda: grs(600, 25),
+    "GRS, 500 assets, 3,000 dates": lambda: grs(3000, 500),
+    "Three models with GRS, 25 assets, 600 dates": lambda: compared_models(600, 25),
+    "Three models with GRS, 500 assets, 3,000 dates": lambda: compared_models(3000, 500),
     "Two-pass premia, 100 assets, 600 dates": premia,
     "PCA, 600 x 1,000, 3 components": components,
     "IPCA, 240 x 1,000 x 20, 3 factors": instrumented,

@@ -80,6 +80,50 @@ def two_way_effects(months: int, life: int = 100) -> Contest:
     return Contest(ours, peers)
 
 
+def treatment(firms: int, months: int) -> Contest:
+    """The effect and the event study, with errors by firm. The peers do not test for trends."""
+    frame, names = regression_frame(firms, months, 2)
+    start, window = months // 2 + 1, 12
+    frame = frame.assign(treated=frame["firm"] % 2, after=1 * (frame["month"] >= start))
+
+    def ours():
+        panel = fk.Panel(frame, entity="firm", time="month", freq="index")
+        fit = fk.diff_in_diff(panel, "y", names, treated="treated", after="after", window=window)
+        events = fit.event_study.drop(-1)[["estimate", "std_error"]]
+        return np.vstack([[fit.effect, fit.std_errors[fit.term]], events])
+
+    def both_fits(fit):
+        """`fit` takes a dict of dummies, and gives the estimates and errors."""
+        treated = frame["treated"].to_numpy() == 1
+        times = np.clip(frame["month"].to_numpy() - start, -window, window)
+        steps = [step for step in range(times.min(), times.max() + 1) if step != -1]
+        events = {f"d{step + window}": treated & (times == step) for step in steps}
+        models = {"d": treated & (times >= 0)}, events
+        return np.vstack([np.transpose(fit(dummies))[: len(dummies)] for dummies in models])
+
+    def by_hand(dummies):
+        columns = [*dummies.values(), *(frame[name] for name in [*names, "y"])]
+        cube = np.array(columns, float).reshape(-1, firms, months)
+        cube -= cube.mean(axis=2, keepdims=True)
+        cube -= cube.mean(axis=1, keepdims=True)
+        x, y = cube[:-1].reshape(len(cube) - 1, -1), cube[-1].ravel()
+        inverse = np.linalg.inv(x @ x.T)
+        params = inverse @ (x @ y)
+        scores = inverse @ np.vecdot(cube[:-1], (y - params @ x).reshape(firms, months))
+        factor = firms / (firms - 1) * (len(y) - 1) / (len(y) - len(x) - months)
+        return params, np.sqrt(factor * np.vecdot(scores, scores))
+
+    def with_package(name, dummies):
+        formula = f"y ~ {' + '.join([*dummies, *names])} | firm + month"
+        data = frame.assign(**{label: 1.0 * each for label, each in dummies.items()})
+        fit = importlib.import_module(name).feols(formula, data, vcov={"CRV1": "firm"})
+        return fit.coef(), fit.se()
+
+    fits = {"NumPy, balanced and in order": by_hand}
+    fits |= {name: partial(with_package, name) for name in ("fereg", "pyfixest")}
+    return Contest(ours, [Peer(name, partial(both_fits, fit)) for name, fit in fits.items()])
+
+
 CONTESTS = {
     "OLS, robust errors, 200,000 x 10": lambda: least_squares(200_000, False, 2),
     "OLS by formula, 200,000 x 10": lambda: least_squares(200_000, True, 2),
@@ -89,4 +133,6 @@ CONTESTS = {
     "Two-way effects, clustered, 200,000 x 5": lambda: two_way_effects(100),
     "Two-way effects, firms come and go, 200,000 x 5": lambda: two_way_effects(600),
     "Two-way effects, 20,000 firms, 200,000 x 5": lambda: two_way_effects(30, life=10),
+    "Difference-in-differences, 200 firms x 10 months": lambda: treatment(200, 10),
+    "Difference-in-differences, 2,000 firms x 60 months": lambda: treatment(2000, 60),
 }
