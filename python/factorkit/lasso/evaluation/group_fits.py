@@ -14,7 +14,7 @@ from factorkit.lasso.evaluation.days import FLAT, Labels
 
 SLOPES = ["Intercept", "forecast_alone", "benchmark_alone", "forecast_joint", "benchmark_joint"]
 FITS = ["adj_r2_forecast", "adj_r2_benchmark", "adj_r2_both", "gain"]
-GROUPS_PER_FIT = 1000  # a fit of fewer takes about as long
+GROUPS_PER_FIT = 200  # a fit of fewer takes about as long
 FEWEST_BARS = 4  # the adjusted R² of three coefficients needs one more
 
 
