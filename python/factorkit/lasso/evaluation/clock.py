@@ -11,11 +11,6 @@ FEWEST_DAYS, BLOCKS = 30, 60  # with 30 clusters, a t above 1.96 is still a 6% e
 HORIZONS_PER_BLOCK = 10  # so that few overlapping returns straddle an edge
 
 
-def instants(bars: pd.DatetimeIndex) -> np.ndarray:
-    """As NumPy's times, which are in UTC if there is a zone."""
-    return bars.asi8.view(f"M8[{bars.unit}]")
-
-
 def trading_days(bars: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """The day on which each bar's trading day began. Days turn in the longest daily pause."""
     clock, tick = bars.tz_localize(None).asi8, np.timedelta64(1, bars.unit)

@@ -13,11 +13,10 @@ from factorkit._checks import check_integer, some
 from factorkit._kernels import Scheduler
 from factorkit._typing import Bools, Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note
-from factorkit.lasso.evaluation.clock import instants
 from factorkit.lasso.intraday import ForecastRun, RollingForecasts, as_run, split_sessions
 from factorkit.lasso.intraday.bars import Bars
 from factorkit.lasso.intraday.outcomes import open_to_close, over_horizon
-from factorkit.lasso.intraday.sessions import as_times, minute_values
+from factorkit.lasso.intraday.sessions import as_times, instants, minute_values
 from factorkit.lasso.intraday.settings import LONGEST_HORIZON, Settings
 from factorkit.panel import indexed_frame
 from factorkit.panel.columns import Role

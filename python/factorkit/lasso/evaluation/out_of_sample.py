@@ -18,7 +18,7 @@ from factorkit.errors import InputError, Note
 from factorkit.inference import ErrorOptions, RegressionResult, read_errors, takes_error_options
 from factorkit.lasso.evaluation import verdict
 from factorkit.lasso.evaluation.benchmarks import BenchmarkForecasts, DayModel, read_model
-from factorkit.lasso.evaluation.clock import DAY, instants, trading_days
+from factorkit.lasso.evaluation.clock import DAY, trading_days
 from factorkit.lasso.evaluation.days import (
     Day,
     ForecastSource,
@@ -39,6 +39,7 @@ from factorkit.lasso.evaluation.group_fits import (
 )
 from factorkit.lasso.evaluation.long_memory import LongAutoregression, Volatility
 from factorkit.lasso.intraday.bars import Bars
+from factorkit.lasso.intraday.sessions import instants
 
 Benchmark = Literal["long-ar", "ar", "bic"]
 Period = Literal["day", "month", "all"]

@@ -119,6 +119,11 @@ def as_times(values: pd.Index) -> pd.DatetimeIndex | None:
         ) from None
 
 
+def instants(bars: pd.DatetimeIndex) -> np.ndarray:
+    """As NumPy's times, which are in UTC if there is a zone."""
+    return bars.asi8.view(f"M8[{bars.unit}]")
+
+
 def calendar_days(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """The day of each stamp on the clock of its own time zone."""
     return times.tz_localize(None).normalize()
@@ -215,18 +220,22 @@ def _rows_by_session(index: pd.Index, clock: Ints, labels: pd.Index) -> list[Int
 def _on_grid(
     label: Hashable, index: pd.Index, values: Floats, rows: Ints, bar: pd.Timedelta | None
 ) -> Session:
-    index = index[rows]
+    # Rows in order are a slice, which pandas and NumPy take several times as quickly.
+    own = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+    index, values = index[own], np.array(values[own], order="C")
     if bar is None:
-        return Session(label, index, np.ascontiguousarray(values[rows]), rows)
-    places, rest = np.divmod((index - index[0]).to_numpy(), bar.to_timedelta64())
+        return Session(label, index, values, rows)
+    times = instants(index)
+    places, rest = np.divmod(times - times[0], bar.to_timedelta64())
     if len(stray := np.flatnonzero(rest)):
         raise off_the_grid(index[stray[0] - 1], index[stray[0]], bar)
     bars = int(places[-1]) + 1
     check_memory(64 * bars * values.shape[1], f"A session of {bars:,} bars", "Check bar=.")
+    if bars == len(rows):
+        return Session(label, index, values, rows)
     padded, sources = np.full((bars, values.shape[1]), np.nan), np.full(bars, -1)
-    padded[places], sources[places] = values[rows], rows
-    if bars > len(rows):
-        index = pd.date_range(index[0], periods=bars, freq=bar, unit=index.unit, name=index.name)
+    padded[places], sources[places] = values, rows
+    index = pd.date_range(index[0], periods=bars, freq=bar, unit=index.unit, name=index.name)
     return Session(label, index, padded, sources)
 
 
