@@ -59,6 +59,17 @@ def test_baselines_equal_pandas(backend, awkward, names, monthly):
         np.testing.assert_allclose(ours, expected, atol=1e-15)
 
 
+def test_industries_may_come_and_go(backend, awkward, names, monthly):
+    sectors = np.random.default_rng(0).integers(0, 40, len(awkward)).astype(float)
+    sectors[(sectors < 5) & (awkward["date"] == awkward["date"].max())] = np.nan
+    panel = monthly(awkward.assign(sector=sectors))
+    expected = ranks = panel.rank(names).to_pandas()
+    for keys in (["date", "sector"], ["date"]):
+        expected = expected[names].fillna(ranks.groupby(keys)[names].transform("median"))
+    ours = fk.impute(panel, names, method="industry-median", industry="sector").ranks
+    np.testing.assert_allclose(ours, expected.fillna(0), atol=1e-15)
+
+
 def test_b_is_a_regression_on_the_previous_value(backend, from_cube):
     imputed = fk.impute(from_cube(RANKS[:2]), COLUMNS, method="b", ranked=True)
     before, now = RANKS[:2, :, 0]

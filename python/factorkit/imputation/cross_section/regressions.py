@@ -48,10 +48,13 @@ def _medians(ranks: Floats, offsets: Ints) -> Floats:
 def _industry_medians(ranks: Floats, industries: Ints, gaps: Gaps) -> Floats:
     """By gap; NaN for a stock without an industry, or one whose industry has no value."""
     groups = industries + 1
-    offsets = np.append(0, np.bincount(groups).cumsum())
+    sizes = np.bincount(groups)
+    present = sizes > 0  # the codes are those of all periods, and an empty run costs time too
+    offsets = np.append(0, sizes[present].cumsum())
     medians = _medians(ranks.take(np.argsort(groups), axis=1), offsets)
-    medians[:, 0] = np.nan
-    return medians[gaps.columns, groups[gaps.stocks]]
+    if present[0]:
+        medians[:, 0] = np.nan
+    return medians[gaps.columns, (present.cumsum() - 1)[groups][gaps.stocks]]
 
 
 def _section_covariance(section: Section) -> Floats:
