@@ -73,3 +73,11 @@ def test_vendor_codes_are_found_whatever_else_the_column_holds(column, role):
 )
 def test_a_real_value_that_equals_a_code_stays(column, role):
     assert_array_equal(numeric_values(column, [], role), column)
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64"])
+def test_sparse_columns_are_read_as_dense_ones(kind):
+    frame = pd.DataFrame({"id": [1, 2, 3], "t": 0, "x": np.array([0.5, np.nan, 0], kind)})
+    sparse = fk.Panel(frame.astype({"x": f"Sparse[{kind}]"}), entity="id", time="t")
+    values = sparse.stored("x", [])
+    assert_array_equal(values, frame["x"].to_numpy(), strict=True)

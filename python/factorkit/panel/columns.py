@@ -281,7 +281,8 @@ def stored_values(
     if dtype in (np.float64, np.float32):
         values = column.to_numpy()
     elif dtype.kind in "fiub":
-        single = dtype.kind == "f" and dtype.itemsize <= 4
+        dense = dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
+        single = dtype.kind == "f" and dense.itemsize <= 4
         values = column.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
     elif dtype.kind in "mMc" or isinstance(dtype, pd.PeriodDtype):
         raise InputError(
