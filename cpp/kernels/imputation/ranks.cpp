@@ -15,11 +15,17 @@ bool is_observed(double value) { return !std::isnan(value); }
 
 // Far quicker than a sort, and rules out most columns: ties would crowd one bin of a histogram.
 bool may_have_mass_point(const double* ranks, Index count) {
-  constexpr int kBins = 256;
-  Index bins[kBins + 1] = {};
-  for (Index i = 0; i < count; ++i) {
-    // With the operands in this order, NaN lands in the last bin.
-    ++bins[static_cast<int>(std::max(0.0, std::min(1.0 * kBins, (ranks[i] + 0.5) * (kBins - 1))))];
+  constexpr int kBins = 256, kBlock = 256;
+  std::int32_t bins[kBins + 1] = {}, places[kBlock];
+  for (Index first = 0; first < count; first += kBlock) {
+    // In a loop of their own the places become vectors, with no branch on a gap to mispredict.
+    const Index size = std::min<Index>(kBlock, count - first);
+    for (Index i = 0; i < size; ++i) {
+      const double place = (ranks[first + i] + 0.5) * (kBins - 1);
+      // With the operands in this order, NaN lands in the last bin.
+      places[i] = static_cast<std::int32_t>(std::max(0.0, std::min(1.0 * kBins, place)));
+    }
+    for (Index i = 0; i < size; ++i) ++bins[places[i]];
   }
   return *std::max_element(bins, bins + kBins) > 1 + kMassPoint * (count - bins[kBins]);
 }

@@ -62,18 +62,26 @@ def sample_rows(offsets: Ints) -> tuple[Ints, Ints]:
     return periods, np.where(places < sizes, rows, -1)
 
 
+def _spread_evenly(cells: Bools, most: int) -> tuple[Ints, Ints]:
+    """The lines and places of every so many true cells, at most `most` on each line."""
+    found = np.flatnonzero(cells)
+    bounds = found.searchsorted(np.arange(len(cells) + 1) * cells.shape[1])
+    strides = np.maximum(-(-np.diff(bounds) // most), 1)
+    picks = bounds[:-1, None] + strides[:, None] * np.arange(1, most + 1) - 1
+    return np.unravel_index(found[picks[picks < bounds[1:, None]]], cells.shape)
+
+
 def choose(periods: Ints, entities: Ints, values: Floats, eligible: np.ndarray | None) -> Witnesses:
     """From tables of those `periods` by stocks, among the `eligible` cells (None for all)."""
-    order = ascending_order(values)
-    ascending = np.take_along_axis(values, order, axis=1)
+    order = ascending_order(values) + np.arange(len(values))[:, None] * values.shape[1]
+    ascending = values.take(order)
     inside = ascending[:, :-2] <= ascending[:, 2:]
     if eligible is not None:
-        inside &= np.take_along_axis(eligible, order, axis=1)[:, 1:-1]
-    stride = -(-inside.sum(axis=1, keepdims=True) // (CELLS_EACH * PERIODS // len(periods)))
-    lines, places = np.nonzero(inside & (inside.cumsum(axis=1) % np.maximum(stride, 1) == 0))
+        inside &= eligible.take(order)[:, 1:-1]
+    lines, places = _spread_evenly(inside, CELLS_EACH * PERIODS // len(periods))
     trios = places[:, None] + np.arange(3)
     distinct = (np.diff(ascending[lines[:, None], trios]) > 0).all(axis=1)
-    codes = entities[lines[:, None], order[lines[:, None], trios]]
+    codes = entities.take(order[lines[:, None], trios])
     codes[~distinct, ::2] = -1  # neighbours in a tie say nothing of order
     counts = np.count_nonzero(~np.isnan(values), axis=1)[lines]
     return Witnesses(
