@@ -26,18 +26,24 @@ def build(frame) -> fk.Panel:
     return fk.Panel(frame, entity="permno", time="date")
 
 
+def transformed(panel: fk.Panel, method: str, threads: int = 1):
+    changed = getattr(panel, method)(NAMES, threads=threads)
+    return [changed.series(name) for name in NAMES]
+
+
 def transform(method: str) -> Contest:
     frame = stocks()
-    panel, table = build(frame), pl.from_pandas(frame)
-
-    def ours():
-        changed = getattr(panel, method)(NAMES, threads=1)
-        return [changed.series(name) for name in NAMES]
+    ours, table = partial(transformed, build(frame), method), pl.from_pandas(frame)
 
     def with_polars():
         return table.select(IN_POLARS[method].over("date")).get_columns()
 
     return Contest(ours, [Peer("polars over", with_polars, target=3)])
+
+
+def two_threads(method: str) -> Contest:
+    ours = partial(transformed, build(stocks()), method)
+    return Contest(partial(ours, threads=2), [Peer("one thread", ours)])
 
 
 def ranks_from_a_frame() -> Contest:
@@ -91,6 +97,7 @@ def resample() -> Contest:
 SHAPE = "600 x 3,000, 2 columns"
 CONTESTS = {
     **{f"Panel.{method}, {SHAPE}": partial(transform, method) for method in IN_POLARS},
+    **{f"Panel.{m}, {SHAPE}, two threads": partial(two_threads, m) for m in IN_POLARS},
     f"Panel and ranks, {SHAPE}": ranks_from_a_frame,
     f"Panel.lag, {SHAPE}": lag,
     "Panel.wide, 600 x 3,000": wide,
