@@ -154,14 +154,16 @@ def test_units_do_not_matter(frame, as_panel, scale):
     assert_allclose((tangency.weights * tangency.factors).dropna().sum(axis=1), tangency.returns)
 
 
-def test_characteristics_that_mostly_coincide_reach_the_best_fit(frame, as_panel):
-    early = frame[frame["date"] < "2001-01"]
+@pytest.mark.parametrize("year", range(2000, 2005))
+def test_characteristics_that_mostly_coincide_reach_the_best_fit(frame, as_panel, year):
+    early = frame[frame["date"].dt.year == year]
     apart = early["date"].isin(early["date"].unique()[[1, 6]])
     noise = np.random.default_rng(0).normal(0, 0.01, len(early))
     panel = as_panel(early.assign(twin=early["B/M"] + noise * apart))
     without = fk.ipca(panel, "ret", NAMES, lag=0, factors=4)
     fit = fk.ipca(panel, "ret", [*NAMES, "twin"], lag=0, factors=4)
     assert without.total_r2 < fit.total_r2 < without.total_r2 + 0.01
+    assert fit.factors.notna().all(axis=None)
 
 
 def test_weights_equal_repeated_rows(frame, as_panel):

@@ -12,6 +12,9 @@ from factorkit.errors import ConvergenceError, InputError
 TOLERANCE = 1e-10  # on the change in an orthonormal basis, so free of units
 # Where Γ is not unique it never settles, so a fit that has stopped improving ends too.
 STALL_ROUNDS, STALL_GAIN = 150, 1e-8  # the gain is a share of the explained squares
+# Where characteristics coincide in some periods, many slopes fit alike, and rounding would decide
+# whether a round can be solved. This share of each period's Z'Z picks the shortest.
+RIDGE = 1e-14
 COLLINEAR = 1e-11  # the share of a sum of squares that earlier columns leave unexplained
 
 
@@ -76,8 +79,6 @@ def _step(moments: PeriodMoments, gamma: Floats) -> tuple[Floats, float]:
     """One round of f given Γ and Γ given f; also the squares that the given Γ explains."""
     width, count = gamma.shape
     gram, cross = _projected(moments, gamma)
-    # A period whose betas are collinear has the same fit for many f; this picks the shortest.
-    gram += 1e-14 * np.trace(gram, axis1=1, axis2=2)[:, None, None] * np.eye(count)
     factors = np.linalg.solve(gram, cross[..., None])[..., 0]
     outer = (factors[:, :, None] * factors[:, None, :]).reshape(len(factors), -1)
     system = (outer.T @ moments.zz.reshape(len(factors), -1)).reshape(count, count, width, width)
@@ -120,8 +121,10 @@ def fit_gamma(
     """A Γ whose betas are orthonormal over all rows, so free of units."""
     basis = _whitener(moments.zz.sum(axis=0), names)
     zz, zr, rr = (each[moments.zz.any(axis=(1, 2))] for each in moments)
-    white = PeriodMoments(basis.T @ zz @ basis, zr @ basis, rr)
-    managed = white.zr / np.sqrt(np.trace(white.zz, axis1=1, axis2=2))[:, None]
+    zz = basis.T @ zz @ basis
+    sizes = np.trace(zz, axis1=1, axis2=2)[:, None]
+    white = PeriodMoments(zz + RIDGE * sizes[:, None] * np.eye(len(basis)), zr @ basis, rr)
+    managed = white.zr / np.sqrt(sizes)
     _, singular, directions = np.linalg.svd(managed, full_matrices=False)
     too_many = InputError(
         f"The {len(managed):,} periods being fitted do not identify {count} factors. Ask for "
