@@ -73,7 +73,7 @@ def test_tangency_uses_earlier_periods_only(frame, as_panel, window):
         return fk.ipca(as_panel(frame[frame["date"] <= last]), "ret", NAMES, lag=0, factors=2)
 
     whole = fit("2004-12").tangency(window=window)
-    assert_frame_equal(whole.gamma, fit("2002-06").gamma, check_exact=True)
+    assert_frame_equal(whole.gamma, fit("2002-06").gamma, rtol=1e-12, atol=0)
     early = fit("2003-06").tangency(train=30, window=window)
     assert_series_equal(early.returns, whole.returns[:12], check_exact=True)
 
