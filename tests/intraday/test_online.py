@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import factorkit as fk
-from factorkit._kernels import use_backend
 from factorkit.lasso.intraday import Status
 from factorkit.lasso.intraday.online import learning
 
@@ -36,8 +35,7 @@ def returns(market):
 
 @pytest.fixture(scope="module")
 def run(returns):
-    with use_backend("native"):
-        return fk.online_lasso(returns)
+    return fk.online_lasso(returns)
 
 
 @pytest.mark.parametrize(("prepare", "horizon"), [(False, 1), (True, 3)])
