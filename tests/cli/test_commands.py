@@ -204,3 +204,18 @@ def test_impute_keeps_a_sheets_dates_as_dates(tmp_path, monkeypatch):
     sheet.to_excel("in.xlsx", index=False)
     assert main(f"impute in.xlsx {KEYS} --columns x --method median -o out.parquet".split()) == 0
     assert pd.read_parquet("out.parquet")["date"].tolist() == dates.date.tolist()
+
+
+@pytest.mark.parametrize("layout", ["wide", "long"])
+def test_missing_codes_in_bars_are_gaps(minutes, layout):
+    prices = (100 * (1 + minutes).cumprod()).rename_axis(index="time", columns="symbol")
+    prices.iloc[50, 2] = -9999
+    for name, table in {"coded": prices, "clean": prices.mask(prices < 0)}.items():
+        (table.stack().rename("close") if layout == "long" else table).to_csv(f"{name}.csv")
+    found = []
+    for bars in ("coded.csv --missing-values -9999", "clean.csv"):
+        assert run(f"forecast --prices {bars} -o forecasts.csv") == 0
+        assert run(f"evaluate forecasts.csv --bars {bars} -o verdict.csv") == 0
+        found.append((fk.read_wide("forecasts.csv"), pd.read_csv("verdict.csv")))
+    for coded, clean in zip(*found, strict=True):
+        assert_frame_equal(coded, clean)

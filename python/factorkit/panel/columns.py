@@ -260,6 +260,15 @@ def is_categorical(column: pd.Series) -> bool:
     return kind == "category"
 
 
+def without_codes(column: pd.Series, codes: Sequence[float]) -> pd.Series:
+    """A column of any type, with gaps in place of the codes from `missing_values=`."""
+    if not codes:
+        return column
+    if column.dtype.kind == "f":
+        return column.mask(matches_codes(column.to_numpy(np.float64, na_value=np.nan), codes))
+    return column.mask(column.isin(codes))
+
+
 def numeric_values(
     column: pd.Series,
     notes: Notes,

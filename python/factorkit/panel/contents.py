@@ -20,6 +20,7 @@ from factorkit.panel.columns import (
     category_codes,
     get_column,
     stored_values,
+    without_codes,
 )
 from factorkit.panel.records import RECORD_KEY, VENDOR_LEADS, ColumnRecord, cells_at, combined
 from factorkit.panel.rows import PanelRows
@@ -86,8 +87,8 @@ class PanelColumns(PanelRows):
     def categories(self, name: Hashable, *, lag: int = 0) -> tuple[Ints, pd.Index]:
         """Codes (-1 where missing) as they stood `lag` periods earlier, and their levels."""
         column = get_column(self._frame, name)
-        if self.missing_values and column.dtype.kind in "fi":
-            column = column.mask(column.isin(self.missing_codes(name)))
+        if column.dtype.kind in "fi":
+            column = without_codes(column, self.missing_codes(name))
         codes, levels = category_codes(column)
         return np.append(codes, np.int32(-1)).take(self.input_rows(lag)), levels
 

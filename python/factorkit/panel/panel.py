@@ -23,7 +23,14 @@ from factorkit._typing import Notes, Table
 from factorkit.errors import InputError
 from factorkit.panel import transforms
 from factorkit.panel.blocks import period_spans, take_columns
-from factorkit.panel.columns import COPY_ON_WRITE, as_frame, column_kind, get_column, take_labels
+from factorkit.panel.columns import (
+    COPY_ON_WRITE,
+    as_frame,
+    column_kind,
+    get_column,
+    take_labels,
+    without_codes,
+)
 from factorkit.panel.contents import PanelColumns
 from factorkit.panel.records import ColumnRecord
 from factorkit.panel.reshape import Groups, Statistic
@@ -129,12 +136,9 @@ class Panel(PanelColumns, Result):
         rows = {}
         for name in self.columns:
             column, record = get_column(self._frame, name), self.record(name)
-            gaps = column.isna()
-            if codes := self.missing_codes(name):
-                gaps |= column.isin(codes)
             rows[name] = (
                 str(column.dtype),
-                gaps.mean(),
+                without_codes(column, self.missing_codes(name)).isna().mean(),
                 record.method,
                 record.lookahead,
                 record.leading,

@@ -11,6 +11,7 @@ from factorkit._kernels import Scheduler
 from factorkit._typing import Floats, Notes, Table
 from factorkit.errors import InputError, Note
 from factorkit.panel import Panel
+from factorkit.panel.columns import without_codes
 from factorkit.signals.histories import dated_values, inherited_record
 from factorkit.signals.months import (
     ROLES,
@@ -115,7 +116,7 @@ def price_signals(
     records = {name: inherited_record(panel, _sources(name, roles)) for name in columns}
     for name in kept:
         values = panel.series(name).take(months["last_row"].astype(np.int64)).reset_index(drop=True)
-        frame[name] = values.mask(values.isin(panel.missing_codes(name)))
+        frame[name] = without_codes(values, panel.missing_codes(name))
         records[name] = inherited_record(panel, [name])
     monthly = Panel(frame, entity=panel.entity, time=panel.time, freq="M")
     return monthly.with_columns({}, records=records, notes=notes)

@@ -6,11 +6,11 @@ from typing import Any
 
 import factorkit as fk
 from factorkit.cli.arguments import TABLE_HELP, Parser, Running, add_command, given, refuse
+from factorkit.cli.inputs import TEXT_OPTIONS
 from factorkit.cli.output import TABLE_ENDINGS, check_output, show
 from factorkit.errors import InputError
 
 PLOT_ENDINGS = (".png", ".pdf", ".svg")
-TEXT_OPTIONS = "date_format decimal sep encoding sheet threads"
 
 
 def add_parser(commands: Any) -> Parser:
@@ -44,7 +44,7 @@ def _minutes(path: str, arguments: Namespace) -> Any:
     """A run's folder as it is, or else a table."""
     if Path(path).expanduser().is_dir():
         return Path(path).expanduser()
-    return fk.read_wide(path, **given(arguments, f"time percent missing_values {TEXT_OPTIONS}"))
+    return fk.read_wide(path, **given(arguments, f"time percent threads {TEXT_OPTIONS}"))
 
 
 def run(arguments: Namespace, running: Running) -> None:
@@ -54,7 +54,7 @@ def run(arguments: Namespace, running: Running) -> None:
             check_output(output, inputs, endings)
     forecasts, data = _minutes(arguments.file, arguments), dict(running)
     if arguments.bars:
-        reading = given(arguments, f"hours timezone bar {TEXT_OPTIONS}")
+        reading = given(arguments, f"hours timezone bar threads {TEXT_OPTIONS}")
         data["bars"] = fk.read_bars(arguments.bars, **reading)
     else:
         refuse(arguments, "hours timezone bar", "without --bars")

@@ -112,10 +112,6 @@ def _read(arguments: Namespace) -> Any:
             ) from None
     refuse(arguments, "percent", "with --prices")
     options = given(arguments, f"time asset timezone hours bar threads {TEXT_OPTIONS}")
-    if "missing_values" in options:  # codes in a wide table
-        refuse(arguments, "asset value", "with --missing-values")
-        table = wide_from(arguments.file, arguments, "time", "returns")
-        return fk.read_bars(table, **given(arguments, "timezone hours bar"))
     return fk.read_bars(arguments.file, close=arguments.value, **options)
 
 
