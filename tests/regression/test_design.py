@@ -270,3 +270,21 @@ def test_persistence_is_studied_and_a_copy_of_the_future_is_refused(firms, as_pa
 def test_bad_input(firms, arguments, options, message):
     with pytest.raises(fk.InputError, match=message):
         fk.ols(firms, *arguments, **options)
+
+
+def test_fills_that_belong_to_no_bin_set_no_breakpoint(firms, as_panel):
+    gapped = as_panel(firms.assign(a=firms.a.mask(firms.b > 0)))
+    filled = fk.impute(gapped, ["a"], method="median").panel
+    found, expected = (fk.binned_means(data, "y", "a", bins=4) for data in (filled, gapped))
+    assert_allclose(found.bins, expected.bins)
+    assert_allclose(found.params, expected.params)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "Float32"])
+def test_a_missing_code_is_no_level_in_either_precision(firms, dtype):
+    codes = pd.Series(np.resize([1, 2, -99.99], len(firms)), firms.index).astype(dtype)
+    frame = firms.assign(y=firms.y.fillna(0), code=codes)
+    panel = fk.Panel(frame, entity="firm", time="month", missing_values=-99.99)
+    assert fk.ols(panel, "y ~ C(code)").nobs == (codes > 0).sum()
+    assert panel.categories("code")[1].tolist() == [1, 2]
+    assert panel.tidy().loc["code", "missing"] == (codes < 0).mean()

@@ -96,3 +96,13 @@ def test_single_precision_is_summed_in_double(rows, as_panel):
     double = single.astype({"y": float, "a": float, "b": float})
     for call in CALLS.values():
         assert_allclose(call(as_panel(single)).tidy(), call(as_panel(double)).tidy(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+@pytest.mark.parametrize("name", CALLS)
+def test_filled_rows_are_predicted_with_their_own_constant(rows, as_panel, name, lag):
+    gapped = as_panel(rows.assign(a=rows.a.mask(rows.b > 1)))
+    filled = fk.impute(gapped, ["a"], method="median").panel
+    fit = CALLS[name](filled, lag=lag)
+    assert "filled(a)" in fit.params
+    assert_allclose(fit.predict(filled), fit.fitted)

@@ -22,7 +22,7 @@ from factorkit.panel import (
     is_categorical,
     take_columns,
 )
-from factorkit.panel.columns import Role, stored_values
+from factorkit.panel.columns import Role, stored_values, without_codes
 from factorkit.sample import Sample
 
 
@@ -96,8 +96,18 @@ class ColumnSource:
         for name in sample.filled_signals:
             cells = self.from_sorted(sample.filled(name))[rows]  # type: ignore[arg-type]
             if cells.any() and not cells.all():
-                found.setdefault(np.packbits(cells).tobytes(), (f"filled({name})", cells))
+                found.setdefault(np.packbits(cells).tobytes(), (fill_label(name), cells))
         return dict(found.values())
+
+    def filled_cells(self) -> dict[Hashable, Bools]:
+        """By label, the fills of the columns that were read, in the input's order and unlagged."""
+        if (panel := self.panel) is None:
+            return {}
+        return {
+            fill_label(name): panel.to_input_order(cells)
+            for name in self.used
+            if (cells := panel.filled_cells(name)) is not None
+        }
 
     @cached_property
     def excluded(self) -> Bools | None:
@@ -146,8 +156,8 @@ class ColumnSource:
             if self.order is not None:
                 found = found._replace(codes=panel.to_input_order(found.codes))
         else:
-            if panel is not None and panel.missing_codes(name) and column.dtype.kind in "fi":
-                column = column.mask(column.isin(panel.missing_codes(name)))
+            if panel is not None and column.dtype.kind in "fi":
+                column = without_codes(column, panel.missing_codes(name))
             found = Category(name, *category_codes(column))
         base = self.declared.get(name)
         return found if base is None else found.with_base(base)
@@ -216,6 +226,10 @@ class ColumnSource:
             if not np.isnan(out[:, start:stop]).all():
                 out[:, start:stop] = transform(out[:, start:stop])
         return out[0] if panel is None else panel.to_input_order(out[0])
+
+
+def fill_label(name: Hashable) -> str:
+    return f"filled({name})"
 
 
 def take_codes(codes: Ints, rows: Ints) -> Ints:

@@ -97,7 +97,10 @@ class Recipe:
                         f"{name!r}, so {rows.sum():,} rows get no prediction."
                     )
                 total[rows | (value.codes < 0)] = np.nan
+        fills = source.filled_cells()
         for label, coefficient in zip(params.index, params.fillna(0).to_numpy(), strict=True):
             if (term := self.terms.get(label)) is not None:
                 total += coefficient * term.column(values) if any(term) else coefficient
+            elif label in fills:
+                total += coefficient * fills[label]
         return source.arrange(total)

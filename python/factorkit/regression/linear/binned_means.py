@@ -166,7 +166,9 @@ def _bin_codes(variables: Variables, complete: Any, bins: Any) -> tuple[Ints, pd
         return codes, pd.RangeIndex(1, len(edges), name="bin")
     count = check_integer("bins", bins, 1, MOST_BINS)
     # In a panel the breakpoints must not depend on which firms go on to have a response.
-    known = complete if panel is None else variables.source.members
+    excluded = variables.source.excluded
+    eligible = None if excluded is None else ~excluded
+    known = complete if panel is None else eligible
     offsets = np.array([0, len(values)]) if panel is None else panel.offsets
     edges = period_quantiles(values, known, offsets, np.arange(1, count) / count)
     spans = zip(edges, pairwise(offsets), strict=True)
