@@ -223,3 +223,10 @@ def test_french_portfolios_need_the_market_and_then_value(reference_dir, recipe)
     assert chosen.selected == ["Mkt-RF", "HML"]
     np.testing.assert_allclose(chosen.tidy()["estimate"][:2], [-0.76, -0.41], atol=0.005)
     assert chosen.tidy().loc[2, "adjusted_pvalue"] < 0.03  # too far from alpha for a seed to matter
+
+
+def test_a_candidate_that_was_not_tested_again_is_no_rival(traded):
+    chosen = fk.select_factors(*traded, draws=199)
+    cut_short = fk.select_factors(*traded, draws=199, max_steps=1)
+    assert cut_short.steps[0].table.loc[chosen.selected[1], "adjusted_pvalue"] <= 0.05
+    assert cut_short.rivals == {chosen.selected[0]: []}

@@ -122,7 +122,7 @@ class Selection(Result):
             ranked.index[ranked["adjusted_pvalue"] <= self.alpha].tolist()
             for ranked in (s.table.sort_values("statistic", ascending=False) for s in self.steps)
         ]
-        passing.append([])
+        passing.append(passing[-1])  # after the last step, none is known to stop passing
         return {
             step.best: [name for name in now if name not in (*self.selected, *later)]
             for step, (now, later) in zip(self.steps, pairwise(passing), strict=True)
