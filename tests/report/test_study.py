@@ -187,3 +187,13 @@ def test_two_periods_give_a_report_without_a_nan(market):
     for call, signals in ((fk.study, market.signals), (fk.signal_study, "priced_1")):
         result = call(short, "ret", signals, lag=1, weights="me", cost=0.001)
         assert not re.search(r"\bnan\b", result.to_latex())
+
+
+def test_the_report_says_how_the_fills_were_scored(market):
+    assert "patterns of the real gaps" in fk.study(market.panel, "ret", lag=1, draws=99).to_latex()
+    frame = fk.simulate.characteristics(months=36, stocks=100, useless=1, missing=0).frame
+    frame.loc[frame["date"] == frame["date"].min(), "priced_1"] = np.nan
+    late = fk.study(fk.Panel(frame, entity="permno", time="date"), "ret", lag=1, draws=99)
+    assert late.accuracy.mask == "block"
+    assert "patterns of the real gaps" not in late.to_latex()
+    assert "too few gaps to imitate" in late.to_latex()

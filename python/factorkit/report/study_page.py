@@ -338,10 +338,14 @@ def _gaps(found: Findings) -> Iterator[PageSection]:
     if found.accuracy is not None:
         scores = found.accuracy.summary().tables[""].filter(list(SCORES)).dropna(axis=1, how="all")
         cells = {SCORES[n][0]: _figures(own, SCORES[n][1]) for n, own in scores.items()}
+        how = "the patterns of the real gaps" if found.accuracy.mask == "transplant" else "blocks"
         note = (
-            "Known values were hidden, in the patterns of the real gaps, and filled again. Errors "
-            "are in ranks from -0.5 to 0.5, where knowing nothing costs about 0.29."
+            f"Known values were hidden, in {how}, and filled again. Errors are in ranks from -0.5 "
+            "to 0.5, where knowing nothing costs about 0.29."
         )
+        for remark in found.accuracy.notes:
+            if getattr(remark, "kind", "") in ("mask-replaced", "sampled"):
+                note += f" {remark}"
         items.append(
             Exhibit(
                 "How well each method fills these gaps",
