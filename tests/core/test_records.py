@@ -227,3 +227,9 @@ def test_a_column_whose_gaps_were_put_back_is_plain(raw):
 def test_an_array_that_copies_a_lead_leads(raw):
     panel = build(raw, leading="ret").with_columns({"excess": raw["ret"].to_numpy() - 0.01})
     assert panel.leading == {"ret", "excess"}
+
+
+def test_a_rolling_statistic_of_a_judged_column_is_judged_too(raw):
+    panel = fill(raw, lookahead=True).with_columns({"sum": (raw["x"] + raw["z"]).to_numpy()})
+    assert panel.record("sum").judged
+    assert fk.rolling_statistics(panel, "sum", "mean", window=3).record("sum_mean_3").judged

@@ -213,3 +213,10 @@ def test_an_incomplete_last_period_is_named_and_no_empty_list_is_written(tmp_pat
     assert main(["combine", str(source), *line.split(), str(tmp_path / "trade.csv")]) == 1
     assert "no stock is in the universe" in capsys.readouterr().err
     assert not (tmp_path / "trade.csv").exists()
+
+
+def test_the_plotted_intervals_are_those_of_the_sort(world, monkeypatch):
+    monkeypatch.setattr("factorkit._display.plots.intervals", lambda *ends, **_: ends)
+    blend = combine(world(20))
+    expected = 100 * blend.sort.tidy()[["mean", "lower", "upper"]]
+    np.testing.assert_allclose(np.transpose(blend.plot(kind="portfolios")), expected)

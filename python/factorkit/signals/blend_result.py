@@ -107,14 +107,10 @@ class SignalBlend(Result):
             )
             return plots.lines(slopes, title="Slopes known at each date", ylabel=ylabel, ax=ax)
         if kind == "portfolios":
-            mean, margin = (
-                scale * self.sort.table["mean"],
-                scale * 1.96 * self.sort.table["std_error"],
-            )
+            table = self.sort.tidy().set_axis(self.sort.table.index)
+            mean, lower, upper = (scale * table[name] for name in ("mean", "lower", "upper"))
             title, ylabel = "Portfolios by forecast", "% a period, with a 95% interval"
-            return plots.intervals(
-                mean, mean - margin, mean + margin, title=title, ylabel=ylabel, ax=ax
-            )
+            return plots.intervals(mean, lower, upper, title=title, ylabel=ylabel, ax=ax)
         sums = (scale * self.history.filter(list(RETURNS))).cumsum().rename(columns=RETURNS)
         title = "Highest forecasts less lowest, out of sample"
         return plots.lines(sums, title=title, ylabel="sum of returns, %", ax=ax)

@@ -1,6 +1,7 @@
 """Each stock's statistics and regressions over trailing windows of the calendar."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -122,7 +123,7 @@ def rolling_statistics(
 
 def _skipped(record: ColumnRecord, skip: int) -> ColumnRecord:
     """A window that ends before the row's own period no longer holds the next one's values."""
-    return ColumnRecord(record.lookahead, record.inputs, record.method, record.leading and not skip)
+    return replace(record, leading=record.leading and not skip)
 
 
 def rolling_regression(
