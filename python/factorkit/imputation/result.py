@@ -20,9 +20,8 @@ from factorkit.imputation.sections import FilledCells, RankedPanel
 from factorkit.imputation.state_space.posterior import Posterior
 from factorkit.imputation.tables import Fills, column_rules, write_values
 from factorkit.panel import Panel
+from factorkit.panel.columns import COPY_ON_WRITE
 from factorkit.panel.records import ColumnRecord, combined
-
-COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)

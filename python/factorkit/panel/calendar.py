@@ -23,7 +23,6 @@ from factorkit.panel.frequencies import (
     infer_frequency,
     is_intraday,
     month_places,
-    periods_per_year,
     split_frequency,
     staggered_frequency,
     weekdays,
@@ -37,10 +36,6 @@ class Calendar(NamedTuple):
     periods: pd.Index  # those present, ascending
     ordinals: Ints  # neighbouring periods differ by 1
     ends: frozenset[int] = frozenset()  # the weekdays or months on which they may end, if known
-
-    @property
-    def periods_per_year(self) -> float | None:
-        return periods_per_year(self.periods, self.freq)
 
     def later(self, count: int, skipped: Bools | None = None) -> pd.Index:
         """The label of the period `count` after each, passing over the `skipped` days."""

@@ -14,7 +14,8 @@ from factorkit.errors import InputError, Note
 from factorkit.inference import Errors, estimates_table, mean_errors
 from factorkit.inference.estimates import INTERCEPT
 from factorkit.panel import Panel, WideTables, align_wide
-from factorkit.panel.calendar import Calendar, periods_per_year
+from factorkit.panel.calendar import Calendar
+from factorkit.panel.frequencies import periods_per_year
 from factorkit.pricing.ranges import check_range
 from factorkit.pricing.time_series.asset_fits import (
     AssetFits,

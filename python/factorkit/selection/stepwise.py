@@ -1,7 +1,7 @@
 """The loop: add the best candidate while it beats luck, and impose the null afresh each time."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,8 @@ class Trial:
     luck: Luck
     resampling: Resampling
     statistic_name: str
-    columns: Mapping[str, Floats] = field(default_factory=dict)  # may replace the p-values
-    r_squared: Callable[[int], float] = lambda _: np.nan  # of the model with one, by its position
+    columns: Mapping[str, Floats]  # may replace the p-values
+    r_squared: Callable[[int], float]  # of the model with one, by its position
 
 
 class Round:

@@ -229,8 +229,7 @@ class _Period:
         answers = self.scheduler.map(
             steps.advance, tasks, seconds_each=SECONDS_PER_CELL * cells / len(busy), label="Filling"
         )
-        for number, (shard, moved) in zip(busy, answers, strict=True):
-            shards[number] = shard  # a copy, if it came from another process
+        for number, moved in zip(busy, answers, strict=True):
             moves += moved
             if trail:
                 trail.add(number, [move.step for move in moved if move.step is not None])

@@ -88,7 +88,7 @@ def _last_step(step: FilterStep, chosen: Bools) -> FilterStep:
 
 def _walk_back(
     stretch: Stretch, backlog: Backlog, smooth: bool, stream: RandomStream | None
-) -> tuple[Backlog, list[tuple[Floats, Floats]]]:
+) -> list[tuple[Floats, Floats]]:
     """For each step, from the last: what to add to its fills' means, and their variances."""
     draws, _, width = backlog.errors.shape
 
@@ -110,7 +110,7 @@ def _walk_back(
         backlog.known[step.slots] = linked = smooth and len(information) > width
         if linked:
             _retreat(backlog, step, information, pool, reads, noise(step))
-    return backlog, answers
+    return answers
 
 
 class Trail:
@@ -153,7 +153,7 @@ class Trail:
                 stretch = self.stretches[number].pop()
                 slots, width = len(stretch.places), stretch.steps[0].marks.shape[1]
                 dtype = stretch.pool.dtype
-                backlog = backlogs.get(number) or Backlog(
+                backlogs[number] = backlog = backlogs.get(number) or Backlog(
                     np.zeros((draws, slots, width), dtype),
                     np.zeros((slots, width), dtype),
                     np.zeros((slots, int(triangle(width))), dtype),
@@ -163,8 +163,7 @@ class Trail:
                 tasks.append((stretch, backlog, smooth, stream))
                 tasks_begun += 1
             answers = local.map(_walk_back, tasks, seconds_each=0.05, label="Smoothing")
-            for number, task, (backlog, answer) in zip(busy, tasks, answers, strict=True):
-                backlogs[number] = backlog
+            for task, answer in zip(tasks, answers, strict=True):
                 for step, (errors, variances) in zip(task[0].steps[::-1], answer, strict=True):
                     if step.cells is not None:
                         yield step.cells, errors, variances

@@ -179,9 +179,9 @@ def _advance(shard: Shard, batch: Batch, model: StateModel, traced: bool) -> Mov
 
 def advance(
     shard: Shard, batches: list[Batch], models: dict[int, StateModel], traced: bool
-) -> tuple[Shard, list[Moved]]:
+) -> list[Moved]:
     """Move each batch on by one period."""
-    return shard, [_advance(shard, batch, models[batch.regime], traced) for batch in batches]
+    return [_advance(shard, batch, models[batch.regime], traced) for batch in batches]
 
 
 def filled_cells(period: int, move: Moved, sizing: Sizing | None, dtype: np.dtype) -> FilledCells:

@@ -1,6 +1,6 @@
 """A cross-sectional model, read from a panel so that it can be fitted a few periods at a time."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from factorkit.panel import Panel, check_panel
 from factorkit.regression.cross_sections.periods import PeriodBlock
 from factorkit.regression.design.formula import Factor, parse_formula
 from factorkit.regression.design.terms import Recipe, Term
-from factorkit.regression.design.variables import read_variables
+from factorkit.regression.design.variables import declared_categories, read_variables
 from factorkit.regression.source import ColumnSource
 from factorkit.sample import Block, Fills, Sample, Universe
 
@@ -130,9 +130,7 @@ def _plain_columns(panel: Panel, spec: Specification) -> Specification | None:
             return None
         y, *x = (factor.text for (factor,) in terms)
         spec = spec._replace(intercept=spec.intercept and formula.intercept)
-    declared = spec.categorical
-    if not isinstance(declared, Mapping):
-        declared = dict.fromkeys(check_names("categorical", () if declared is None else declared))
+    declared = declared_categories(spec.categorical)
     if x is None or not isinstance(y, Hashable):
         return None
     names = list(dict.fromkeys([*check_names("x", x), *declared]))

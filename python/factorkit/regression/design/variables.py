@@ -32,6 +32,13 @@ class _Model(NamedTuple):
     intercept: bool
 
 
+def declared_categories(categorical: Any) -> Mapping[Hashable, Any]:
+    """The columns in `categorical=`, each with its base level or None."""
+    if isinstance(categorical, Mapping):
+        return categorical
+    return dict.fromkeys(check_names("categorical", () if categorical is None else categorical))
+
+
 def read_variables(
     data: Table,
     y: Hashable,
@@ -58,9 +65,7 @@ def read_variables(
         by_period: put a Panel's rows in its sorted order, so that `panel.offsets` applies.
     """
     check_option("intercept", intercept, (True, False))
-    if not isinstance(categorical, Mapping):
-        listed = () if categorical is None else categorical
-        categorical = dict.fromkeys(check_names("categorical", listed))
+    categorical = declared_categories(categorical)
     source = ColumnSource(data, lag, categorical, by_period=by_period)
     model = _read_model(source, y, x)
     if (model.response,) in model.terms and not lag:
