@@ -1,6 +1,6 @@
 """Whether a spread is owed to a handful of returns, which are often bad prices."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +48,9 @@ class Extremes(NamedTuple):
         )
 
 
-def shrunken(spread: pd.Series, capped: PortfolioSort) -> tuple[float, float] | None:
+def shrunken(spread: pd.Series, capped: Callable[[], PortfolioSort]) -> tuple[float, float] | None:
     """The capped mean and t in `spread`'s direction, if that was significant and shrinks."""
-    mean, tstat = capped.table.loc[SPREAD, ["mean", "tstat"]] * np.sign(spread["mean"])
-    lost = spread["pvalue"] < 0.05 and mean < LEAST_KEPT * abs(spread["mean"])
-    return (mean, tstat) if lost else None
+    if not spread["pvalue"] < 0.05:
+        return None
+    mean, tstat = capped().table.loc[SPREAD, ["mean", "tstat"]] * np.sign(spread["mean"])
+    return (mean, tstat) if mean < LEAST_KEPT * abs(spread["mean"]) else None

@@ -17,6 +17,7 @@ from factorkit.errors import InputError
 from factorkit.inference import ErrorOptions, read_errors, takes_error_options
 from factorkit.panel import Panel, check_panel, is_categorical
 from factorkit.pricing import portfolio_sort, sort_grid
+from factorkit.pricing.characteristic.formulas import unused_name
 from factorkit.pricing.performance import SPREAD, Models
 from factorkit.pricing.sorts.breakpoints import Bins
 from factorkit.pricing.sorts.holding import Cost
@@ -28,7 +29,7 @@ from factorkit.report.findings import SignalFindings
 from factorkit.report.journal import Labels, Wording, read_units
 from factorkit.report.page import Page, Report
 from factorkit.report.rivals import rival_returns, span
-from factorkit.report.stages import Omissions, left_out, unused_name
+from factorkit.report.stages import Omissions, left_out
 from factorkit.sample import Fills, Sample, Universe
 
 STOCKS_FOR_FIVE_GROUPS = 500  # 20 in each of the 25 cells
@@ -175,7 +176,10 @@ def signal_study(
                 )
             extremes = Extremes.of(sample)
             keywords: dict[str, Any] = plain.keywords | {"bins": bins}
-            tamed = portfolio_sort(extremes.capped(panel), returns, signal, **keywords)
+            tamed = shrunken(
+                main.table.loc[SPREAD],
+                partial(portfolio_sort, extremes.capped(panel), returns, signal, **keywords),
+            )
             if size is None or size == signal:
                 omitted["Size groups"] = "It needs a size= or weights= other than the signal."
             else:
@@ -247,7 +251,7 @@ def signal_study(
         deviations={name: typical_deviation(sample, name) for name in (signal, *numeric)},
         spanning=spanning,
         extremes=extremes,
-        capped=shrunken(main.table.loc[SPREAD], tamed),
+        capped=tamed,
         omitted=dict(omitted),
         notes=(*main.notes, *notes),
     )

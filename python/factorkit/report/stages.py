@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from factorkit.errors import InputError
-from factorkit.panel import Panel
 
 Part = TypeVar("Part")
 
@@ -29,10 +28,3 @@ class Omissions(dict[str, str]):
 
 def left_out(omitted: Mapping[str, str]) -> list[str]:
     return [f"{stage} is left out. {reason}" for stage, reason in omitted.items()]
-
-
-def unused_name(panel: Panel, name: str) -> str:
-    """For a column that a stage adds."""
-    while name in (*panel.columns, panel.entity, panel.time):
-        name += "_"
-    return name

@@ -19,6 +19,7 @@ from factorkit.imputation.result import Imputation
 from factorkit.inference import ErrorOptions, read_errors, takes_error_options
 from factorkit.panel import Panel, check_panel, is_categorical
 from factorkit.pricing import PortfolioSort, portfolio_sort
+from factorkit.pricing.characteristic.formulas import unused_name
 from factorkit.pricing.performance import SPREAD, Models, Timeline, excess_returns
 from factorkit.pricing.sorts.breakpoints import Bins, check_bins
 from factorkit.pricing.sorts.holding import Cost, cost_columns
@@ -33,7 +34,7 @@ from factorkit.report.extremes import Extremes, shrunken
 from factorkit.report.findings import Findings
 from factorkit.report.journal import Labels, Wording, read_units
 from factorkit.report.page import Page, Report
-from factorkit.report.stages import Omissions, left_out, unused_name
+from factorkit.report.stages import Omissions, left_out
 from factorkit.sample import Sample, Universe
 from factorkit.sample.universe import subset_columns
 from factorkit.selection import select_characteristics
@@ -64,6 +65,9 @@ class SortsOnDemand(Mapping[Hashable, PortfolioSort]):
         if name not in self._names:
             raise KeyError(name)
         return self._sort(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._names)
@@ -150,7 +154,7 @@ def _capped(
     sort: partial[PortfolioSort] = partial(
         portfolio_sort, extremes.capped(panel), extremes.returns, **options
     )
-    left = {label: shrunken(row, sort(name)) for name, (label, row) in spreads.items()}
+    left = {label: shrunken(row, partial(sort, name)) for name, (label, row) in spreads.items()}
     return {label: figures for label, figures in left.items() if figures is not None}
 
 

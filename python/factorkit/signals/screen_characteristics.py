@@ -158,9 +158,10 @@ def screen_characteristics(
         series = {"ic": ranked.ic}
         with job.stage("slopes"):
             series["slope"] = _slopes(sample, names, numeric, "ls", scheduler)
-            if any(name in sample.filled_signals for name in names):
+            if filled := [j for j, name in enumerate(names) if name in sample.filled_signals]:
                 observed = sample.observed_only()
-                series["observed_ic"] = information(observed, names, scheduler).ic
+                series["observed_ic"] = ic = ranked.ic.copy()
+                ic[:, filled] = information(observed, [names[j] for j in filled], scheduler).ic
                 series["observed_slope"] = _slopes(observed, names, numeric, "ls", scheduler)
         if robust:
             with job.stage("robust slopes"):

@@ -240,7 +240,7 @@ class Labels:
             self.known = labels
         if labels.is_(self.known):  # as it is on most days
             return np.arange(len(labels))
-        if (new := ~labels.isin(self.known)).any():
+        if (new := self.known.get_indexer(labels) < 0).any():
             self.known = self.known.append(labels[new])
         return self.known.get_indexer(labels)
 

@@ -172,12 +172,15 @@ def read_wide(
 
     codes, worded = options.missing_values, layout == "french" or french.has_wording(source)
     blocks = None if layout == "plain" else french.find_blocks(source, layout == "french")
+    series = None
     if blocks and isinstance(source, CellTable):
         source, in_percent = french.open_block(source, blocks, block or 0, notes)
         source.names[0] = str(time or source.names[0] or "date")
         codes, keys = (*codes, *french.SENTINELS), [0]
         if percent is None:  # judged on the whole table, whichever columns are asked for
-            whole = _series(source, keys, named, None, [])[1]
+            if columns is None:
+                series = _series(source, keys, named, None, notes)
+            whole = (series or _series(source, keys, named, None, []))[1]
             values = numeric_matrix(whole, [], "value", codes)
             percent = french.divides(in_percent, worded or len(blocks) > 1, whole, values)
     elif layout == "french" or block is not None:
@@ -188,7 +191,7 @@ def read_wide(
     else:
         keys = _time_positions(source, time, counted=origin is not None or freq == "index")
 
-    dates, frame = _series(source, keys, named, columns, notes)
+    dates, frame = series or _series(source, keys, named, columns, notes)
     index = _time_index(dates, freq, date_format, origin)
     signed = [note for note in notes if getattr(note, "kind", "") == "percent-signs"]
     # Divided by 100, a vendor's code for a gap would pass for a return.
