@@ -47,7 +47,7 @@ def describe_signal(sample: Sample, name: Hashable) -> pd.Series:
     figures = {
         "Mean": mean_of_observed(_period_means(values, panel)),
         "Standard deviation": mean_of_observed(deviations),
-        "Skewness": mean_of_observed(_period_means(scores**3, panel)),
+        "Skewness": mean_of_observed(_period_means(scores**2 * scores, panel)),
         **{
             f"{p}th percentile": q
             for p, q in zip(PERCENTILES, mean_of_observed(quantiles), strict=True)
