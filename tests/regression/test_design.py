@@ -280,11 +280,27 @@ def test_fills_that_belong_to_no_bin_set_no_breakpoint(firms, as_panel):
     assert_allclose(found.params, expected.params)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32", "Float32"])
-def test_a_missing_code_is_no_level_in_either_precision(firms, dtype):
-    codes = pd.Series(np.resize([1, 2, -99.99], len(firms)), firms.index).astype(dtype)
-    frame = firms.assign(y=firms.y.fillna(0), code=codes)
+@pytest.mark.parametrize(
+    "dtypes",
+    ["float64", "float32", "Float32", "object", "str", "float32 category", "str category"],
+)
+def test_a_missing_code_is_no_level_in_a_column_of_any_type(firms, dtypes):
+    codes = held = pd.Series(np.resize([1, 2, -99.99], len(firms)), firms.index)
+    for dtype in dtypes.split():
+        held = held.astype(dtype)
+    frame = firms.assign(y=firms.y.fillna(0), code=held)
+    frame["month"] = pd.PeriodIndex.from_ordinals(frame["month"], freq="M")
     panel = fk.Panel(frame, entity="firm", time="month", missing_values=-99.99)
     assert fk.ols(panel, "y ~ C(code)").nobs == (codes > 0).sum()
-    assert panel.categories("code")[1].tolist() == [1, 2]
+    assert panel.categories("code")[1].astype(float).tolist() == [1, 2]
     assert panel.tidy().loc["code", "missing"] == (codes < 0).mean()
+    assert panel.resample("Y", {"code": "count"}).series("code").sum() == (codes > 0).sum()
+
+
+def test_missing_codes_leave_flags_and_words_alone(firms):
+    flags = np.resize([True, False], len(firms))
+    frame = firms.assign(
+        flag=flags, coded=pd.Categorical(flags), word=np.where(flags, "a", "false")
+    )
+    panel = fk.Panel(frame, entity="firm", time="month", missing_values=0)
+    assert not panel.tidy().loc[["flag", "coded", "word"], "missing"].any()

@@ -262,11 +262,14 @@ def is_categorical(column: pd.Series) -> bool:
 
 def without_codes(column: pd.Series, codes: Sequence[float]) -> pd.Series:
     """A column of any type, with gaps in place of the codes from `missing_values=`."""
-    if not codes:
+    if not codes or column_kind(column) == "other" or column.dtype.kind == "b":
         return column
-    if column.dtype.kind == "f":
+    if column.dtype.kind in "fiu":
         return column.mask(matches_codes(column.to_numpy(np.float64, na_value=np.nan), codes))
-    return column.mask(column.isin(codes))
+    places, distinct = distinct_values(column)
+    texts = _read_texts(distinct)
+    coded = matches_codes(texts.numbers, codes) & ~among(texts.lowered, ("true", "false"))
+    return column.mask(np.append(coded, False)[places])
 
 
 def numeric_values(

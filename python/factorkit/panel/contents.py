@@ -84,12 +84,13 @@ class PanelColumns(PanelRows):
     def column(self, name: Hashable, notes: Notes, *, lag: int = 0, role: Role = "value") -> Floats:
         return self.matrix([name], notes, lag=lag, role=role)[0]
 
+    def labels(self, name: Hashable) -> pd.Series:
+        """A column of any type in input order, with gaps in place of the missing-value codes."""
+        return without_codes(get_column(self._frame, name), self.missing_codes(name))
+
     def categories(self, name: Hashable, *, lag: int = 0) -> tuple[Ints, pd.Index]:
         """Codes (-1 where missing) as they stood `lag` periods earlier, and their levels."""
-        column = get_column(self._frame, name)
-        if column.dtype.kind in "fi":
-            column = without_codes(column, self.missing_codes(name))
-        codes, levels = category_codes(column)
+        codes, levels = category_codes(self.labels(name))
         return np.append(codes, np.int32(-1)).take(self.input_rows(lag)), levels
 
     def _check_not_key(self, name: Hashable) -> None:

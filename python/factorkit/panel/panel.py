@@ -29,7 +29,6 @@ from factorkit.panel.columns import (
     column_kind,
     get_column,
     take_labels,
-    without_codes,
 )
 from factorkit.panel.contents import PanelColumns
 from factorkit.panel.records import ColumnRecord
@@ -138,7 +137,7 @@ class Panel(PanelColumns, Result):
             column, record = get_column(self._frame, name), self.record(name)
             rows[name] = (
                 str(column.dtype),
-                without_codes(column, self.missing_codes(name)).isna().mean(),
+                self.labels(name).isna().mean(),
                 record.method,
                 record.lookahead,
                 record.leading,
@@ -319,7 +318,7 @@ class Panel(PanelColumns, Result):
         is_picked = how in ("first", "last", "count")
         keeps_type = is_picked and column.dtype.kind in "iub" and not self.missing_codes(name)
         if keeps_type or column_kind(column) != "number":
-            return groups.pick(column, name, how, fewest)
+            return groups.pick(self.labels(name), name, how, fewest)
         stored = self.stored(name, notes, "return" if how == "compound" else "value")
         values = groups.statistic(take_columns([stored], self.order)[0], how, fewest)
         return values if how == "count" else values.astype(stored.dtype, copy=False)

@@ -22,7 +22,7 @@ from factorkit.panel import (
     is_categorical,
     take_columns,
 )
-from factorkit.panel.columns import Role, stored_values, without_codes
+from factorkit.panel.columns import Role, stored_values
 from factorkit.sample import Sample
 
 
@@ -156,9 +156,7 @@ class ColumnSource:
             if self.order is not None:
                 found = found._replace(codes=panel.to_input_order(found.codes))
         else:
-            if panel is not None and column.dtype.kind in "fi":
-                column = without_codes(column, panel.missing_codes(name))
-            found = Category(name, *category_codes(column))
+            found = Category(name, *category_codes(column if panel is None else panel.labels(name)))
         base = self.declared.get(name)
         return found if base is None else found.with_base(base)
 

@@ -157,7 +157,7 @@ class Sample(Pairing):
             if name in self._stored:
                 columns[name] = self._stored[name]
             elif _is_coded(self.panel, name):
-                codes = self.panel.series(name).cat.codes.to_numpy()
+                codes = self.panel.labels(name).cat.codes.to_numpy()
                 columns[name] = np.where(codes < 0, np.float32(np.nan), codes)
             elif self.panel.series(name).dtype.kind in "fiub":
                 columns[name] = self.panel.stored(name, [], "plain")
