@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <new>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -349,6 +350,15 @@ FACTORKIT_INLINE int16_t round_to_short(double value) {
 }
 
 constexpr Index round_up(Index count, Index step) { return (count + step - 1) / step * step; }
+
+// Calls `run` with min(count, Most) as a compile-time constant. `count` is at least 1.
+template <int Most, class Run>
+FACTORKIT_INLINE void with_constant(Index count, Run run) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_constant<Most - 1>(count, run);
+  }
+  run(std::integral_constant<int, Most>{});
+}
 
 template <class T>
 struct AlignedAllocator {

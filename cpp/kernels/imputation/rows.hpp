@@ -2,19 +2,18 @@
 #pragma once
 
 #include <algorithm>
-#include <type_traits>
 
 #include "kernels/simd.hpp"
 
 namespace factorkit::imputation {
 
-using simd::dot, simd::load, simd::store;
+using simd::dot, simd::load, simd::store, simd::with_constant;
 
 inline constexpr int kTileRows = 4, kTileVectors = simd::kRegisters >= 32 ? 6 : 3;
 
 template <class T>
 Index padded(Index count) {
-  return (count + simd::kLanes<T> - 1) / simd::kLanes<T> * simd::kLanes<T>;
+  return simd::round_up(count, simd::kLanes<T>);
 }
 
 // The first entry of the vector that holds entry `at`.
@@ -24,15 +23,6 @@ Index vector_start(Index at) {
 }
 
 inline Index triangle(Index size) { return size * (size + 1) / 2; }
-
-// Calls `run` with `count`, from 1 to `Most`, as a constant.
-template <int Most, class Run>
-FACTORKIT_INLINE void with_constant(Index count, Run run) {
-  if constexpr (Most > 1) {
-    if (count < Most) return with_constant<Most - 1>(count, run);
-  }
-  run(std::integral_constant<int, Most>{});
-}
 
 // Copies whole vectors, which for a short row is quicker than calling memmove.
 template <class T>

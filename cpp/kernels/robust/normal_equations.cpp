@@ -1,7 +1,6 @@
 #include "kernels/robust/normal_equations.hpp"
 
 #include <cmath>
-#include <type_traits>
 
 namespace factorkit::robust {
 namespace {
@@ -80,15 +79,6 @@ FACTORKIT_HOT void border(const Groups<T>& groups, const T* x, Index stride, con
   }
 }
 
-// Calls `run` with min(size, Most) as a compile-time constant.
-template <int Most, class Run>
-void with_size(Index size, Run run) {
-  if constexpr (Most > 1) {
-    if (size < Most) return with_size<Most - 1>(size, run);
-  }
-  run(std::integral_constant<int, Most>{});
-}
-
 }  // namespace
 
 NormalEquations::NormalEquations(Index terms, Index groups, Index rows)
@@ -110,7 +100,7 @@ void NormalEquations::accumulate(const Groups<T>& groups, const Columns<T>& x, c
   const Index chunk = count == leading ? 8 * kChunk<T> : kChunk<T>;
   for (Index start = 0; start < x.padded; start += chunk) {
     const Index rows = std::min(chunk, x.padded - start);
-    with_size<kHeight>(leading, [&](auto size) {
+    simd::with_constant<kHeight>(leading, [&](auto size) {
       triangle<decltype(size)::value, false>(x[0] + start, x.stride, weights + start, rows,
                                              weighted, corner, stride_);
     });
@@ -118,7 +108,7 @@ void NormalEquations::accumulate(const Groups<T>& groups, const Columns<T>& x, c
       triangle<kHeight, true>(x[b] + start, x.stride, weights + start, rows, weighted,
                               corner + b * stride_ + b, stride_);
       for (Index a = 0; a < b; a += kWidth) {
-        with_size<kWidth>(b - a, [&](auto width) {
+        simd::with_constant<kWidth>(b - a, [&](auto width) {
           rectangle<decltype(width)::value>(x[a] + start, x.stride, weighted, rows,
                                             corner + a * stride_ + b, stride_);
         });
@@ -127,7 +117,7 @@ void NormalEquations::accumulate(const Groups<T>& groups, const Columns<T>& x, c
   }
   std::fill(group_squares_.begin(), group_squares_.end(), 0.0);
   for (Index b = 0; groups_ > 0 && b < count; b += kBorder) {
-    with_size<kBorder>(count - b, [&](auto size) {
+    simd::with_constant<kBorder>(count - b, [&](auto size) {
       constexpr int kSize = decltype(size)::value;
       const auto add = b == 0 ? border<kSize, true, T> : border<kSize, false, T>;
       add(groups, x[b], x.stride, weights, &products_[b], stride_, group_squares_.data());
