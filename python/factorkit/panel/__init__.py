@@ -1,6 +1,6 @@
 """Users' data, checked and put in order: panels, calendars, columns and wide tables."""
 
-from factorkit.panel.blocks import ColumnBlocks, period_spans, take_columns
+from factorkit.panel.blocks import ColumnBlocks, period_spans, take_codes, take_columns
 from factorkit.panel.calendar import earlier_periods
 from factorkit.panel.columns import (
     as_frame,
@@ -38,5 +38,6 @@ __all__ = [
     "period_quantiles",
     "period_spans",
     "periods_per_year",
+    "take_codes",
     "take_columns",
 ]

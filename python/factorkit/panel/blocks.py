@@ -20,6 +20,11 @@ def take_columns(columns: Sequence[np.ndarray], rows: Ints, out: Floats | None =
     return out
 
 
+def take_codes(codes: Ints, rows: Ints) -> Ints:
+    """codes[rows], and -1 where there is no row."""
+    return np.append(codes, np.int32(-1)).take(rows)
+
+
 def put_column(values: Floats, rows: Ints, column: np.ndarray) -> None:
     """`column[rows] = values` for float32 or float64, passing over rows of -1."""
     put = kernels.put_single_rows if column.dtype == np.float32 else kernels.put_rows

@@ -12,7 +12,7 @@ import pandas as pd
 from factorkit._typing import Bools, Floats, Ints, Notes
 from factorkit.errors import InputError
 from factorkit.panel import carrying
-from factorkit.panel.blocks import ColumnBlocks, take_columns
+from factorkit.panel.blocks import ColumnBlocks, take_codes, take_columns
 from factorkit.panel.carrying import Reader
 from factorkit.panel.columns import (
     COPY_ON_WRITE,
@@ -91,7 +91,7 @@ class PanelColumns(PanelRows):
     def categories(self, name: Hashable, *, lag: int = 0) -> tuple[Ints, pd.Index]:
         """Codes (-1 where missing) as they stood `lag` periods earlier, and their levels."""
         codes, levels = category_codes(self.labels(name))
-        return np.append(codes, np.int32(-1)).take(self.input_rows(lag)), levels
+        return take_codes(codes, self.input_rows(lag)), levels
 
     def _check_not_key(self, name: Hashable) -> None:
         if name in (self.entity, self.time):

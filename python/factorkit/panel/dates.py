@@ -122,6 +122,15 @@ def parse_dates(
     return _from_iso(texts) or _from_weeks(texts, name) or _from_spellings(texts, name)
 
 
+def are_dates(values: pd.Index, name: Hashable) -> bool:
+    """Whether `parse_dates` reads them with no option."""
+    try:
+        parse_dates(values, name)
+    except InputError:
+        return False
+    return True
+
+
 def period_ends(dates: Dates) -> Dates:
     """Dates that all open a year, or all a quarter, stand for it, and move to its last day.
 

@@ -14,7 +14,7 @@ from factorkit._typing import Floats, Ints, Notes, Table
 from factorkit.errors import InputError, Note, warn
 from factorkit.panel.calendar import Calendar, period_ordinals, to_periods
 from factorkit.panel.columns import as_frame, numeric_matrix
-from factorkit.panel.dates import parse_dates
+from factorkit.panel.dates import are_dates
 from factorkit.panel.frequencies import periods_per_year
 from factorkit.panel.joins import check_same_periods, in_one_zone
 from factorkit.panel.markets import CLOSED_SHARE
@@ -44,11 +44,7 @@ def _spells_dates(column: pd.Series) -> bool:
     numbers = cells.dtype.kind in "fiu" and str(column.name).lower() != "year"
     if cells.empty or (numbers and (cells.min() < LEAST_DATE_NUMBER or cells.has_duplicates)):
         return False
-    try:
-        parse_dates(cells, column.name)
-    except InputError:
-        return False
-    return True
+    return are_dates(cells, column.name)
 
 
 def _top_label(label: object) -> str:

@@ -12,7 +12,7 @@ from factorkit.errors import InputError
 from factorkit.inference import Category
 from factorkit.panel import category_codes
 from factorkit.panel.calendar import to_periods
-from factorkit.panel.dates import parse_dates
+from factorkit.panel.dates import are_dates
 from factorkit.regression.source import ColumnSource
 
 # In order of preference. The later names may also count the months of a year, or the years of
@@ -94,11 +94,7 @@ def _spells_dates(column: pd.Series) -> bool:
     shortest = 6 if DATE_LIKE.search(str(column.name).lower()) else np.inf
     if any(len(text) < shortest for text in map(str, cells) if text.isdigit() or text.isalpha()):
         return False
-    try:
-        parse_dates(cells, column.name)
-    except InputError:
-        return False
-    return True
+    return are_dates(cells, column.name)
 
 
 def _vague_dates(named: dict[str, pd.Series], columns: list[pd.Series]) -> pd.Series | None:

@@ -20,6 +20,7 @@ from factorkit.panel import (
     category_codes,
     get_column,
     is_categorical,
+    take_codes,
     take_columns,
 )
 from factorkit.panel.columns import Role, stored_values
@@ -228,8 +229,3 @@ class ColumnSource:
 
 def fill_label(name: Hashable) -> str:
     return f"filled({name})"
-
-
-def take_codes(codes: Ints, rows: Ints) -> Ints:
-    """codes[rows], and -1 where there is no row."""
-    return np.append(codes, np.int32(-1)).take(rows)

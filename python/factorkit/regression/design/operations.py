@@ -14,10 +14,10 @@ from factorkit._checks import check_integer, check_number, some
 from factorkit._typing import Bools, Floats
 from factorkit.errors import InputError
 from factorkit.inference import Category
-from factorkit.panel import category_codes, numeric_values, transforms
+from factorkit.panel import category_codes, numeric_values, take_codes, transforms
 from factorkit.panel.columns import Role
 from factorkit.regression.design.formula import Factor
-from factorkit.regression.source import ColumnSource, take_codes
+from factorkit.regression.source import ColumnSource
 
 OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add,

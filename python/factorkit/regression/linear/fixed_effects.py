@@ -13,7 +13,7 @@ from factorkit._typing import Bools, Floats, Ints
 from factorkit.errors import InputError, Note
 from factorkit.inference import Category, Errors
 from factorkit.inference.estimates import INTERCEPT
-from factorkit.panel import Panel, check_panel
+from factorkit.panel import Panel, check_panel, take_codes
 from factorkit.regression.blocks import Derived, held, is_large, row_blocks
 from factorkit.regression.design.design import Design, check_labels
 from factorkit.regression.linear.absorb import absorbed_regression
@@ -26,7 +26,7 @@ from factorkit.regression.model import (
     takes_model_options,
 )
 from factorkit.regression.solver import ROUNDING_NOISE
-from factorkit.regression.source import ColumnSource, take_codes
+from factorkit.regression.source import ColumnSource
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
